@@ -1,0 +1,67 @@
+//! The file system, behind a trait.
+//!
+//! A write is durable once its file is synced, and a new, renamed or removed name once its directory is. A sector
+//! is written whole or not at all. Nothing else is assumed: [`SimDisk`] drops and reorders all the rest.
+
+mod os;
+mod sim;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use os::OsDisk;
+pub use sim::SimDisk;
+
+pub trait Disk: Send + Sync {
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    /// Opens a file, making it first if it is missing.
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a file, or a directory with all in it. A missing one is no error.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Makes a directory and its parents, if they are missing.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+    fn list(&self, path: &Path) -> io::Result<Vec<String>>;
+    fn sync_dir(&self, path: &Path) -> io::Result<()>;
+}
+
+pub trait File: Send + Sync {
+    fn read_at(&self, buffer: &mut [u8], byte: u64) -> io::Result<()>;
+    fn write_at(&self, data: &[u8], byte: u64) -> io::Result<()>;
+    fn size(&self) -> io::Result<u64>;
+    fn truncate(&self, bytes: u64) -> io::Result<()>;
+    /// Takes up space without writing it.
+    fn allocate(&self, bytes: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    /// Takes an exclusive lock for as long as the file is open, or says that another process holds it.
+    fn try_lock(&self) -> io::Result<bool>;
+}
+
+pub fn read_whole(disk: &dyn Disk, path: &Path) -> io::Result<Vec<u8>> {
+    let file = disk.open(path)?;
+    let mut data = vec![0; file.size()? as usize];
+    file.read_at(&mut data, 0).map(|()| data)
+}
+
+/// Makes a directory and its parents so that they survive a power cut.
+pub fn create_dir_durably(disk: &dyn Disk, path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent() else { return Ok(()) };
+    if disk.list(path).is_err() {
+        create_dir_durably(disk, parent)?;
+        disk.create_dir(path)?;
+        disk.sync_dir(parent)?;
+    }
+    Ok(())
+}
+
+/// Replaces a file so that a crash leaves the old one or the new one.
+pub fn replace_durably(disk: &dyn Disk, path: &Path, data: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("draft");
+    disk.remove(&draft)?;
+    let file = disk.create(&draft)?;
+    file.write_at(data, 0)?;
+    file.sync()?;
+    disk.rename(&draft, path)?;
+    disk.sync_dir(path.parent().unwrap_or(path))
+}

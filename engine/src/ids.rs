@@ -1,0 +1,73 @@
+//! The names of things, and of places in a log.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Counts a partition's rows.
+pub type Offset = u64;
+
+macro_rules! counter {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u64);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+counter! {
+    /// Counts a log's entries: batches of rows, and control entries, which take no offset.
+    Position
+}
+counter! {
+    /// Orders commits: the position after a commit's decision in the transaction log.
+    CommitNumber
+}
+counter! {
+    /// Never reused, and never 0.
+    TxnId
+}
+counter! {
+    /// Never reused.
+    TopicId
+}
+
+impl Position {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl TopicId {
+    /// Holds the engine's own logs.
+    pub const INTERNAL: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LogId {
+    pub topic: TopicId,
+    pub partition: u32,
+}
+
+impl LogId {
+    pub const RAFT: Self = Self { topic: TopicId::INTERNAL, partition: 0 };
+    pub const DECISIONS: Self = Self { topic: TopicId::INTERNAL, partition: 1 };
+
+    /// The reverse of `Display`.
+    pub fn parse(name: &str) -> Option<Self> {
+        let (topic, partition) = name.split_once('-')?;
+        Some(Self { topic: TopicId(topic.parse().ok()?), partition: partition.parse().ok()? })
+    }
+}
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
+}

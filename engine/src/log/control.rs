@@ -1,0 +1,56 @@
+//! Entries that change a log's state and hold no rows. They are stored as JSON.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CommitNumber, Micros, Offset, TxnId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    /// Closes the segment before it.
+    Roll,
+    /// Ends a transaction in this log.
+    Marker { txn: TxnId, outcome: Outcome },
+    /// History now reaches `end_offset`. There is no file if none of the new rows was committed.
+    Publish { end_offset: Offset, file: Option<HistoryFile> },
+    /// Rows before `start_offset` are gone.
+    Trim { start_offset: Offset },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Aborted,
+    /// `undone` holds the numbers of the batches that a savepoint rolled back.
+    Committed {
+        commit: CommitNumber,
+        undone: Vec<Range<u32>>,
+    },
+}
+
+impl Outcome {
+    pub(crate) fn keeps(&self, batch_number: u32) -> bool {
+        matches!(self, Self::Committed { undone, .. } if !undone.iter().any(|range| range.contains(&batch_number)))
+    }
+}
+
+/// A file in the history store. The engine never opens it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HistoryFile {
+    pub name: String,
+    /// From its first row to just after its last.
+    pub offsets: Range<Offset>,
+    pub rows: u64,
+    pub bytes: u64,
+    /// The size of the segment it was made from, which is what `retention_bytes` counts.
+    pub log_bytes: u64,
+    pub first_timestamp: Micros,
+    pub last_timestamp: Micros,
+    /// No row in it has a later commit number.
+    pub commit: CommitNumber,
+    pub published_at: Micros,
+    /// What its reader needs to know.
+    pub detail: serde_json::Value,
+}

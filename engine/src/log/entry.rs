@@ -1,0 +1,137 @@
+//! An entry: the unit of append, checksum and compression. `docs/storage-format.md` has the layout.
+
+use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
+
+use super::Control;
+use crate::{CommitNumber, Micros, Offset, Position, TxnId};
+
+pub const HEADER_BYTES: usize = 92;
+const MAGIC: u16 = u16::from_be_bytes(*b"Mr");
+const VERSION: u8 = 1;
+
+const IS_CONTROL: u8 = 1;
+const STARTS_SEGMENT: u8 = 2;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    #[default]
+    None = 0,
+    Lz4 = 1,
+    Zstd = 2,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Header {
+    /// The body is a [`Control`], not rows.
+    pub is_control: bool,
+    /// The leader began a segment with this entry, so every replica does.
+    pub starts_segment: bool,
+    pub compression: Compression,
+    pub body_bytes: u32,
+    pub body_checksum: u32,
+    pub rows: u32,
+    pub position: Position,
+    pub first_offset: Offset,
+    pub timestamp: Micros,
+    pub leader_epoch: u32,
+    pub schema_version: u32,
+    /// A writer's id and its count of batches, by which a leader knows a retry. Zeros where none can happen.
+    pub writer: (u64, u64),
+    /// The transaction that will decide these rows. Without one they are committed.
+    pub txn: Option<TxnId>,
+    /// Counts the transaction's batches.
+    pub batch_number: u32,
+    /// For committed rows: the least snapshot that sees them.
+    pub commit: CommitNumber,
+}
+
+impl Header {
+    pub fn entry_bytes(&self) -> u64 {
+        HEADER_BYTES as u64 + u64::from(self.body_bytes)
+    }
+
+    pub fn end_offset(&self) -> Offset {
+        self.first_offset + u64::from(self.rows)
+    }
+
+    pub(crate) fn encode(&self, entry: &mut [u8]) {
+        let (mut out, checksum) = entry[..HEADER_BYTES].split_at_mut(HEADER_BYTES - 4);
+        out.put_u16(MAGIC);
+        out.put_u8(VERSION);
+        out.put_u8(u8::from(self.is_control) * IS_CONTROL + u8::from(self.starts_segment) * STARTS_SEGMENT);
+        out.put_u8(self.compression as u8);
+        out.put_bytes(0, 3);
+        for word in [self.body_bytes, self.body_checksum, self.rows, self.leader_epoch] {
+            out.put_u32(word);
+        }
+        out.put_u32(self.schema_version);
+        out.put_u32(self.batch_number);
+        out.put_u64(self.position.0);
+        out.put_u64(self.first_offset);
+        out.put_i64(self.timestamp);
+        for word in [self.writer.0, self.writer.1, self.txn.unwrap_or_default().0, self.commit.0] {
+            out.put_u64(word);
+        }
+        debug_assert!(out.is_empty() && checksum.len() == 4);
+        let checksum = crc32c::crc32c(&entry[..HEADER_BYTES - 4]);
+        entry[HEADER_BYTES - 4..HEADER_BYTES].copy_from_slice(&checksum.to_be_bytes());
+    }
+
+    pub(crate) fn decode(entry: &[u8]) -> Result<Self, &'static str> {
+        let (mut fields, mut checksum) =
+            entry.get(..HEADER_BYTES).ok_or("a header is cut short")?.split_at(HEADER_BYTES - 4);
+        if crc32c::crc32c(fields) != checksum.get_u32() || fields.get_u16() != MAGIC {
+            return Err("a header fails its checksum");
+        }
+        if fields.get_u8() != VERSION {
+            return Err("an entry is of a later format version");
+        }
+        let flags = fields.get_u8();
+        let codecs = [Compression::None, Compression::Lz4, Compression::Zstd];
+        let compression = *codecs.get(usize::from(fields.get_u8())).ok_or("an entry has an unknown compression")?;
+        fields.advance(3);
+        Ok(Self {
+            is_control: flags & IS_CONTROL != 0,
+            starts_segment: flags & STARTS_SEGMENT != 0,
+            compression,
+            body_bytes: fields.get_u32(),
+            body_checksum: fields.get_u32(),
+            rows: fields.get_u32(),
+            leader_epoch: fields.get_u32(),
+            schema_version: fields.get_u32(),
+            batch_number: fields.get_u32(),
+            position: Position(fields.get_u64()),
+            first_offset: fields.get_u64(),
+            timestamp: fields.get_i64(),
+            writer: (fields.get_u64(), fields.get_u64()),
+            txn: Some(TxnId(fields.get_u64())).filter(|txn| txn.0 != 0),
+            commit: CommitNumber(fields.get_u64()),
+        })
+    }
+}
+
+/// An entry whose body is final. The log fills in its place and time.
+#[derive(Debug)]
+pub struct Draft {
+    pub header: Header,
+    pub(crate) control: Option<Control>,
+    /// Room for the header, then the body.
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl Draft {
+    pub(crate) fn new(header: Header, bytes: Vec<u8>) -> Self {
+        let body = &bytes[HEADER_BYTES..];
+        let header = Header { body_bytes: body.len() as u32, body_checksum: crc32c::crc32c(body), ..header };
+        Self { header, control: None, bytes }
+    }
+
+    pub(crate) fn control(control: Control) -> Self {
+        let mut bytes = vec![0; HEADER_BYTES];
+        serde_json::to_writer(&mut bytes, &control).expect("plain data serializes");
+        let header = Header { is_control: true, starts_segment: control == Control::Roll, ..Header::default() };
+        Self { control: Some(control), ..Self::new(header, bytes) }
+    }
+}

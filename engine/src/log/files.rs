@@ -1,0 +1,153 @@
+//! Where files lie in a data directory, which of them are open, and the reserve of disk space.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use crate::disk::{Disk, File};
+use crate::error::AtPath;
+use crate::{LogId, Position, Result};
+
+const MAX_OPEN_SEGMENTS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+const RESERVE_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub root: PathBuf,
+}
+
+impl Layout {
+    pub fn lock(&self) -> PathBuf {
+        self.root.join("lock")
+    }
+
+    pub fn checkpoint(&self) -> PathBuf {
+        self.root.join("checkpoint")
+    }
+
+    pub fn journal(&self, lap: u64) -> PathBuf {
+        self.root.join(format!("journal-{}", lap % 2))
+    }
+
+    pub fn reserve(&self) -> PathBuf {
+        self.root.join("reserve")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.root.join("logs")
+    }
+
+    pub fn log(&self, log: LogId) -> PathBuf {
+        self.logs().join(log.to_string())
+    }
+
+    pub fn segment(&self, log: LogId, base: Position) -> PathBuf {
+        self.log(log).join(format!("{base:020}.log"))
+    }
+
+    pub fn index(&self, log: LogId, base: Position) -> PathBuf {
+        self.segment(log, base).with_extension("index")
+    }
+
+    /// The segment that a file in a log's directory belongs to.
+    pub(crate) fn base_of(name: &str) -> Option<Position> {
+        name.strip_suffix(".log").or_else(|| name.strip_suffix(".index"))?.parse().ok().map(Position)
+    }
+}
+
+pub(crate) struct SegmentFile {
+    pub path: PathBuf,
+    pub file: Arc<dyn File>,
+}
+
+pub(crate) struct Files {
+    pub disk: Arc<dyn Disk>,
+    pub layout: Layout,
+    open: Mutex<LruCache<(LogId, Position), Arc<SegmentFile>>>,
+    holds_reserve: AtomicBool,
+    changing_reserve: Mutex<()>,
+}
+
+impl Files {
+    pub fn new(disk: Arc<dyn Disk>, root: &Path) -> Self {
+        Self {
+            disk,
+            layout: Layout { root: root.to_owned() },
+            open: Mutex::new(LruCache::new(MAX_OPEN_SEGMENTS)),
+            holds_reserve: AtomicBool::new(false),
+            changing_reserve: Mutex::new(()),
+        }
+    }
+
+    pub fn segment(&self, log: LogId, base: Position) -> Result<Arc<SegmentFile>> {
+        if let Some(open) = self.open.lock().get(&(log, base)) {
+            return Ok(open.clone());
+        }
+        let path = self.layout.segment(log, base);
+        let open = Arc::new(SegmentFile { file: self.disk.open(&path).at(&path)?, path });
+        self.open.lock().put((log, base), open.clone());
+        Ok(open)
+    }
+
+    /// Makes the segment and its directory if they are missing. Neither is durable yet.
+    pub fn create_segment(&self, log: LogId, base: Position) -> Result<Arc<SegmentFile>> {
+        let path = self.layout.segment(log, base);
+        self.disk.create_dir(&self.layout.log(log)).and_then(|()| self.disk.create(&path)).at(&path)?;
+        self.segment(log, base)
+    }
+
+    pub fn remove_segment(&self, log: LogId, base: Position) -> Result<()> {
+        self.open.lock().pop(&(log, base));
+        [self.layout.index(log, base), self.layout.segment(log, base)]
+            .iter()
+            .try_for_each(|path| self.disk.remove(path).at(path))
+    }
+
+    pub fn sync_segment(&self, log: LogId, base: Position) -> Result<()> {
+        let segment = self.segment(log, base)?;
+        segment.file.sync().at(&segment.path)
+    }
+
+    pub fn sync_dir(&self, path: &Path) -> Result<()> {
+        self.disk.sync_dir(path).at(path)
+    }
+
+    /// Rows are taken only while the reserve is held, so what it frees goes to markers, metadata and checkpoints.
+    pub fn hold_reserve(&self) -> Result<()> {
+        if self.holds_reserve.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        let (_changing, path) = (self.changing_reserve.lock(), self.layout.reserve());
+        let file = self.disk.create(&path).at(&path)?;
+        // Asking for more than is kept leaves room to write in, and stops a nearly full disk from flapping.
+        let held = file.allocate(RESERVE_BYTES + RESERVE_BYTES / 16);
+        file.truncate(if held.is_ok() { RESERVE_BYTES } else { 0 }).and(held).at(&self.layout.root)?;
+        self.holds_reserve.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    pub fn release_reserve(&self) {
+        let _changing = self.changing_reserve.lock();
+        if self.holds_reserve.swap(false, Ordering::AcqRel) {
+            tracing::error!("the disk is full: rows are refused until there is room");
+        }
+        if let Err(error) = self.disk.open(&self.layout.reserve()).and_then(|file| file.truncate(0)) {
+            tracing::warn!("could not free the disk reserve: {error}");
+        }
+    }
+
+    /// Runs `write`, and once more with the reserve freed if the disk is full.
+    pub fn with_reserve<T>(&self, mut write: impl FnMut() -> Result<T>) -> Result<T> {
+        match write() {
+            Err(crate::Error::DiskFull { .. }) => {
+                self.release_reserve();
+                write()
+            }
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Reading the entries of a segment file in order, with every checksum checked.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use super::entry::HEADER_BYTES;
+use super::files::SegmentFile;
+use super::{Batch, Control, Header};
+use crate::error::AtPath;
+use crate::{Error, Position, Result};
+
+pub(crate) struct SegmentReader {
+    segment: Arc<SegmentFile>,
+    /// What is left to read.
+    bytes: Range<u64>,
+    position: Position,
+    /// The file's bytes from `bytes.start` on.
+    buffer: Bytes,
+    read_ahead: usize,
+}
+
+impl SegmentReader {
+    /// `position` is that of the entry at `bytes.start`.
+    pub fn new(segment: Arc<SegmentFile>, bytes: Range<u64>, position: Position, read_ahead: usize) -> Self {
+        Self { segment, bytes, position, buffer: Bytes::new(), read_ahead }
+    }
+
+    pub fn damaged(&self, cause: &str) -> Error {
+        Error::damaged(&self.segment.path, format!("{cause} at byte {}", self.bytes.start))
+    }
+
+    /// Reads until the buffer holds `needed` bytes. A large entry is read with the next header and no more, so no
+    /// byte is read twice.
+    fn fill(&mut self, needed: usize) -> Result<()> {
+        let left = (self.bytes.end - self.bytes.start) as usize;
+        if needed > left {
+            return Err(self.damaged("an entry is cut short"));
+        }
+        if self.buffer.len() < needed {
+            let wanted = if needed > self.read_ahead / 4 { needed + HEADER_BYTES } else { self.read_ahead };
+            let (mut data, kept) = (vec![0; wanted.min(left)], self.buffer.len());
+            data[..kept].copy_from_slice(&self.buffer);
+            self.segment.file.read_at(&mut data[kept..], self.bytes.start + kept as u64).at(&self.segment.path)?;
+            self.buffer = data.into();
+        }
+        Ok(())
+    }
+
+    /// The next entry's header. The reader stays there until told to skip or take the entry.
+    pub fn peek(&mut self) -> Result<Option<Header>> {
+        if self.bytes.is_empty() {
+            return Ok(None);
+        }
+        self.fill(HEADER_BYTES)?;
+        let header = Header::decode(&self.buffer).map_err(|cause| self.damaged(cause))?;
+        if header.position != self.position {
+            return Err(self.damaged("an entry is out of place"));
+        }
+        Ok(Some(header))
+    }
+
+    pub fn skip(&mut self, header: &Header) {
+        self.buffer.advance(self.buffer.len().min(header.entry_bytes() as usize));
+        self.bytes.start += header.entry_bytes();
+        self.position = self.position.next();
+    }
+
+    fn take<T>(&mut self, header: &Header, decode: impl FnOnce(Bytes) -> Result<T, &'static str>) -> Result<T> {
+        self.fill(header.entry_bytes() as usize)?;
+        let body = self.buffer.slice(HEADER_BYTES..header.entry_bytes() as usize);
+        if crc32c::crc32c(&body) != header.body_checksum {
+            return Err(self.damaged("an entry fails its checksum"));
+        }
+        let decoded = decode(body).map_err(|cause| self.damaged(cause))?;
+        self.skip(header);
+        Ok(decoded)
+    }
+
+    pub fn take_batch(&mut self, header: &Header) -> Result<Batch> {
+        self.take(header, |body| Batch::decode(*header, body))
+    }
+
+    /// Checks the next entry, of either kind, and returns what applying it needs.
+    pub fn next_entry(&mut self) -> Result<Option<(Header, Option<Control>)>> {
+        let Some(header) = self.peek()? else { return Ok(None) };
+        let control = self.take(&header, |body| {
+            let control = header.is_control.then(|| serde_json::from_slice(&body)).transpose();
+            control.map_err(|_| "a control entry is of a later format version")
+        })?;
+        Ok(Some((header, control)))
+    }
+}

@@ -1,0 +1,195 @@
+//! What a log's entries add up to. Applying the same entries gives the same state on every replica and in recovery.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Control, Header, HistoryFile, Outcome};
+use crate::{CommitNumber, Micros, Offset, Position, TxnId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    /// The position of its first entry, which is also its file's name.
+    pub base: Position,
+    pub offsets: Range<Offset>,
+    pub bytes: u64,
+    /// These two are of its rows, and mean nothing while it has none.
+    pub first_timestamp: Micros,
+    pub last_timestamp: Micros,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OpenBatch {
+    pub number: u32,
+    pub offsets: Range<Offset>,
+}
+
+/// The long lists are shared, so that copying the state for an append is cheap while a reader holds it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LogState {
+    pub next_position: Position,
+    pub start_offset: Offset,
+    pub end_offset: Offset,
+    /// Committed rows before this are in `history`.
+    pub converted_offset: Offset,
+    pub last_timestamp: Micros,
+    /// The time of the newest row that was trimmed away.
+    pub trimmed_timestamp: Option<Micros>,
+    pub last_commit: CommitNumber,
+    /// Each leader epoch with its first position, by which a returning replica finds where it diverged.
+    pub epochs: Arc<Vec<(u32, Position)>>,
+    pub closed: Arc<Vec<Segment>>,
+    pub active: Option<Segment>,
+    pub history: Arc<Vec<HistoryFile>>,
+    pub(crate) open: BTreeMap<TxnId, Vec<OpenBatch>>,
+    /// Sorted, and never overlapping.
+    pub(crate) aborted: Arc<Vec<Range<Offset>>>,
+    /// Shared by all copies that name the same files. It is replaced when a file leaves.
+    #[serde(skip)]
+    pub(crate) pin: Arc<()>,
+}
+
+/// Files that a state no longer names.
+#[derive(Debug, Default)]
+pub(crate) struct Released {
+    pub segments: Vec<Position>,
+    pub history: Vec<String>,
+}
+
+impl LogState {
+    pub fn segments(&self) -> impl DoubleEndedIterator<Item = &Segment> {
+        self.closed.iter().chain(&self.active)
+    }
+
+    /// Rows from this offset on are in local segments.
+    pub fn local_offset(&self) -> Offset {
+        self.segments().next().map_or(self.end_offset, |segment| segment.offsets.start)
+    }
+
+    /// Rows before this offset are all decided.
+    pub fn stable_offset(&self) -> Offset {
+        self.open
+            .values()
+            .filter_map(|batches| batches.first())
+            .map(|batch| batch.offsets.start)
+            .min()
+            .unwrap_or(self.end_offset)
+    }
+
+    /// The size of the rows in log form, each counted once.
+    pub fn retained_bytes(&self) -> u64 {
+        self.pieces().map(|piece| piece.bytes).sum()
+    }
+
+    /// The history files, then the segments after them: the units that retention removes.
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = Piece> {
+        let files = self.history.iter().map(|file| Piece {
+            end_offset: file.offsets.end,
+            bytes: file.log_bytes,
+            last_timestamp: file.last_timestamp,
+        });
+        let segments = self
+            .segments()
+            .filter(|segment| !segment.offsets.is_empty() && segment.offsets.end > self.converted_offset);
+        files.chain(segments.map(|segment| Piece {
+            end_offset: segment.offsets.end,
+            bytes: segment.bytes,
+            last_timestamp: segment.last_timestamp,
+        }))
+    }
+
+    pub(crate) fn apply(&mut self, header: &Header, control: Option<Control>) -> Released {
+        let offsets = header.first_offset..header.end_offset();
+        if header.starts_segment
+            && let Some(closed) = self.active.take()
+        {
+            Arc::make_mut(&mut self.closed).push(closed);
+        }
+        let active = self.active.get_or_insert(Segment {
+            base: header.position,
+            offsets: offsets.start..offsets.start,
+            bytes: 0,
+            first_timestamp: header.timestamp,
+            last_timestamp: header.timestamp,
+        });
+        if !offsets.is_empty() {
+            if active.offsets.is_empty() {
+                active.first_timestamp = header.timestamp;
+            }
+            active.last_timestamp = header.timestamp;
+        }
+        active.offsets.end = offsets.end;
+        active.bytes += header.entry_bytes();
+        if self.epochs.last().is_none_or(|(epoch, _)| *epoch != header.leader_epoch) {
+            Arc::make_mut(&mut self.epochs).push((header.leader_epoch, header.position));
+        }
+        self.next_position = header.position.next();
+        self.end_offset = offsets.end;
+        self.last_timestamp = header.timestamp;
+        self.last_commit = self.last_commit.max(header.commit);
+        if let Some(txn) = header.txn {
+            self.open.entry(txn).or_default().push(OpenBatch { number: header.batch_number, offsets });
+        }
+        match control {
+            None | Some(Control::Roll) => Released::default(),
+            Some(Control::Marker { txn, outcome }) => self.close_transaction(txn, &outcome),
+            Some(Control::Publish { end_offset, file }) => self.publish(end_offset, file),
+            Some(Control::Trim { start_offset }) => self.trim(start_offset),
+        }
+    }
+
+    fn close_transaction(&mut self, txn: TxnId, outcome: &Outcome) -> Released {
+        if let Outcome::Committed { commit, .. } = outcome {
+            self.last_commit = self.last_commit.max(*commit);
+        }
+        for batch in self.open.remove(&txn).into_iter().flatten().filter(|batch| !outcome.keeps(batch.number)) {
+            let aborted = Arc::make_mut(&mut self.aborted);
+            let at = aborted.partition_point(|range| range.start < batch.offsets.start);
+            match aborted[..at].last_mut().filter(|before| before.end == batch.offsets.start) {
+                Some(before) => before.end = batch.offsets.end,
+                None => aborted.insert(at, batch.offsets),
+            }
+        }
+        Released::default()
+    }
+
+    /// A file that a trim overtook while it was being written is released at once.
+    fn publish(&mut self, end_offset: Offset, file: Option<HistoryFile>) -> Released {
+        let converted = self.converted_offset;
+        self.converted_offset = converted.max(end_offset);
+        match file {
+            Some(file) if file.offsets.end <= converted => {
+                return Released { segments: Vec::new(), history: vec![file.name] };
+            }
+            Some(file) => Arc::make_mut(&mut self.history).push(file),
+            None => {}
+        }
+        Released::default()
+    }
+
+    fn trim(&mut self, start: Offset) -> Released {
+        let newest_gone = self.pieces().take_while(|piece| piece.end_offset <= start).last();
+        self.trimmed_timestamp = newest_gone.map(|piece| piece.last_timestamp).or(self.trimmed_timestamp);
+        self.start_offset = self.start_offset.max(start);
+        self.converted_offset = self.converted_offset.max(start);
+        Arc::make_mut(&mut self.aborted).retain(|range| range.end > start);
+        let files = self.history.partition_point(|file| file.offsets.end <= start);
+        let history = Arc::make_mut(&mut self.history).drain(..files).map(|file| file.name).collect();
+        Released { history, ..self.evict(start) }
+    }
+
+    /// Drops the local copies of closed segments that end by `offset`. Each replica does this by itself.
+    pub(crate) fn evict(&mut self, offset: Offset) -> Released {
+        let count = self.closed.partition_point(|segment| segment.offsets.end <= offset.min(self.converted_offset));
+        let segments = Arc::make_mut(&mut self.closed).drain(..count).map(|segment| segment.base).collect();
+        Released { segments, history: Vec::new() }
+    }
+}
+
+pub(crate) struct Piece {
+    pub end_offset: Offset,
+    pub bytes: u64,
+    pub last_timestamp: Micros,
+}

@@ -1,0 +1,249 @@
+//! The types that a column can have, with their names, OIDs and modifiers.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, SqlState};
+
+/// The serialized names are part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scalar {
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    Float4,
+    Float8,
+    /// Precision and scale.
+    Numeric(Option<(u8, u8)>),
+    Text,
+    Varchar(Option<u32>),
+    Char(Option<u32>),
+    Bytea,
+    Date,
+    /// Digits of a second, as in the two below.
+    Time(Option<u8>),
+    Timestamp(Option<u8>),
+    Timestamptz(Option<u8>),
+    Interval,
+    Uuid,
+    Json,
+    Jsonb,
+}
+
+/// A scalar, or a one-dimensional array of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Type {
+    pub scalar: Scalar,
+    pub is_array: bool,
+}
+
+/// A column of a result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub ty: Type,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, ty: impl Into<Type>) -> Self {
+        Self { name: name.into(), ty: ty.into() }
+    }
+}
+
+/// Type, OID, its array's OID, size (-1 if it varies), `pg_type` name, SQL name.
+type Facts = (Scalar, u32, u32, i16, &'static str, &'static str);
+
+const FACTS: [Facts; 19] = [
+    (Scalar::Bool, 16, 1000, 1, "bool", "boolean"),
+    (Scalar::Int2, 21, 1005, 2, "int2", "smallint"),
+    (Scalar::Int4, 23, 1007, 4, "int4", "integer"),
+    (Scalar::Int8, 20, 1016, 8, "int8", "bigint"),
+    (Scalar::Float4, 700, 1021, 4, "float4", "real"),
+    (Scalar::Float8, 701, 1022, 8, "float8", "double precision"),
+    (Scalar::Numeric(None), 1700, 1231, -1, "numeric", "numeric"),
+    (Scalar::Text, 25, 1009, -1, "text", "text"),
+    (Scalar::Varchar(None), 1043, 1015, -1, "varchar", "character varying"),
+    (Scalar::Char(None), 1042, 1014, -1, "bpchar", "character"),
+    (Scalar::Bytea, 17, 1001, -1, "bytea", "bytea"),
+    (Scalar::Date, 1082, 1182, 4, "date", "date"),
+    (Scalar::Time(None), 1083, 1183, 8, "time", "time without time zone"),
+    (Scalar::Timestamp(None), 1114, 1115, 8, "timestamp", "timestamp without time zone"),
+    (Scalar::Timestamptz(None), 1184, 1185, 8, "timestamptz", "timestamp with time zone"),
+    (Scalar::Interval, 1186, 1187, 16, "interval", "interval"),
+    (Scalar::Uuid, 2950, 2951, 16, "uuid", "uuid"),
+    (Scalar::Json, 114, 199, -1, "json", "json"),
+    (Scalar::Jsonb, 3802, 3807, -1, "jsonb", "jsonb"),
+];
+
+const MAX_STRING_CHARS: u64 = 10_485_760;
+
+impl Scalar {
+    pub fn all() -> impl Iterator<Item = Self> {
+        FACTS.iter().map(|facts| facts.0)
+    }
+
+    fn facts(self) -> &'static Facts {
+        let bare = self.bare();
+        FACTS.iter().find(|facts| facts.0 == bare).expect("every scalar is listed")
+    }
+
+    /// The type without its length, precision or scale.
+    pub fn bare(self) -> Self {
+        match self {
+            Self::Numeric(_) => Self::Numeric(None),
+            Self::Varchar(_) => Self::Varchar(None),
+            Self::Char(_) => Self::Char(None),
+            Self::Time(_) => Self::Time(None),
+            Self::Timestamp(_) => Self::Timestamp(None),
+            Self::Timestamptz(_) => Self::Timestamptz(None),
+            other => other,
+        }
+    }
+
+    pub fn oid(self) -> u32 {
+        self.facts().1
+    }
+
+    /// The name in `pg_type`, which is also the name of a result column that is a cast to it.
+    pub fn short_name(self) -> &'static str {
+        self.facts().4
+    }
+
+    pub fn is_string(self) -> bool {
+        matches!(self, Self::Text | Self::Varchar(_) | Self::Char(_))
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::Int2 | Self::Int4 | Self::Int8)
+    }
+
+    pub fn is_number(self) -> bool {
+        self.is_integer() || matches!(self, Self::Float4 | Self::Float8 | Self::Numeric(_))
+    }
+
+    /// Looks a type up by any of its lower-case names, with the numbers written in parentheses after it.
+    pub fn named(name: &str, modifiers: &[u64]) -> Result<Self> {
+        let listed = FACTS.iter().find(|facts| facts.4 == name || facts.5 == name).map(|facts| facts.0);
+        let bare = match (name, modifiers) {
+            ("char" | "character", []) => return Ok(Self::Char(Some(1))),
+            ("float", [1..=24]) => return Ok(Self::Float4),
+            ("float", [] | [25..=53]) => return Ok(Self::Float8),
+            ("float", _) => Self::Float8,
+            ("int", _) => Self::Int4,
+            ("decimal" | "dec", _) => Self::Numeric(None),
+            ("char", _) => Self::Char(None),
+            ("char varying", _) => Self::Varchar(None),
+            _ => listed.ok_or_else(|| unknown_type(name))?,
+        };
+        let digits = |digits: u64| Some(digits.min(6) as u8);
+        Ok(match (bare, modifiers) {
+            (_, []) => bare,
+            (Self::Numeric(_), &[precision]) => Self::numeric(precision, 0)?,
+            (Self::Numeric(_), &[precision, scale]) => Self::numeric(precision, scale)?,
+            (Self::Varchar(_), &[chars @ 1..=MAX_STRING_CHARS]) => Self::Varchar(Some(chars as u32)),
+            (Self::Char(_), &[chars @ 1..=MAX_STRING_CHARS]) => Self::Char(Some(chars as u32)),
+            (Self::Time(_), &[precision]) => Self::Time(digits(precision)),
+            (Self::Timestamp(_), &[precision]) => Self::Timestamp(digits(precision)),
+            (Self::Timestamptz(_), &[precision]) => Self::Timestamptz(digits(precision)),
+            _ => return Err(SqlState::INVALID_PARAMETER_VALUE.error(format!("invalid type modifier for type {name}"))),
+        })
+    }
+
+    fn numeric(precision: u64, scale: u64) -> Result<Self> {
+        if precision == 0 {
+            return Err(SqlState::INVALID_PARAMETER_VALUE.error("NUMERIC precision 0 must be between 1 and 38"));
+        }
+        if precision > 38 || scale > precision {
+            let hint = "The precision is at most 38, and the scale at most the precision.";
+            return Err(Error::unsupported(format!("numeric({precision},{scale})"), hint));
+        }
+        Ok(Self::Numeric(Some((precision as u8, scale as u8))))
+    }
+}
+
+fn unknown_type(name: &str) -> Error {
+    const IN_POSTGRES: &str = "bigserial,bit,bit varying,box,cidr,circle,daterange,inet,int4range,int8range,jsonpath,\
+        line,lseg,macaddr,macaddr8,money,name,numrange,oid,path,point,polygon,regclass,regproc,regtype,serial,serial2,\
+        serial4,serial8,smallserial,time with time zone,timetz,tsquery,tsrange,tstzrange,tsvector,varbit,xml";
+    if IN_POSTGRES.split(',').any(|known| known == name) || name.starts_with("interval ") {
+        Error::unsupported(format!("type {name}"), "The manual's SQL page lists the types.")
+    } else {
+        SqlState::UNDEFINED_OBJECT.error(format!("type \"{name}\" does not exist"))
+    }
+}
+
+impl Type {
+    pub const TEXT: Self = Self::of(Scalar::Text);
+    pub const TIMESTAMPTZ: Self = Self::of(Scalar::Timestamptz(None));
+
+    pub const fn of(scalar: Scalar) -> Self {
+        Self { scalar, is_array: false }
+    }
+
+    pub const fn array_of(scalar: Scalar) -> Self {
+        Self { scalar, is_array: true }
+    }
+
+    pub fn from_oid(oid: u32) -> Option<Self> {
+        let facts = FACTS.iter().find(|facts| facts.1 == oid || facts.2 == oid)?;
+        Some(Self { scalar: facts.0, is_array: facts.2 == oid })
+    }
+
+    pub fn bare(self) -> Self {
+        Self { scalar: self.scalar.bare(), ..self }
+    }
+
+    pub fn is_string(self) -> bool {
+        !self.is_array && self.scalar.is_string()
+    }
+
+    pub fn oid(self) -> u32 {
+        if self.is_array { self.scalar.facts().2 } else { self.scalar.oid() }
+    }
+
+    /// `pg_type.typlen`.
+    pub fn size(self) -> i16 {
+        if self.is_array { -1 } else { self.scalar.facts().3 }
+    }
+
+    /// `pg_attribute.atttypmod`.
+    pub fn modifier(self) -> i32 {
+        match self.scalar {
+            Scalar::Numeric(Some((precision, scale))) => (i32::from(precision) << 16 | i32::from(scale)) + 4,
+            Scalar::Varchar(Some(chars)) | Scalar::Char(Some(chars)) => chars as i32 + 4,
+            Scalar::Time(Some(digits)) | Scalar::Timestamp(Some(digits)) | Scalar::Timestamptz(Some(digits)) => {
+                digits.into()
+            }
+            _ => -1,
+        }
+    }
+}
+
+impl From<Scalar> for Type {
+    fn from(scalar: Scalar) -> Self {
+        Self::of(scalar)
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.facts().5;
+        match *self {
+            Self::Numeric(Some((precision, scale))) => write!(f, "{name}({precision},{scale})"),
+            Self::Varchar(Some(chars)) | Self::Char(Some(chars)) => write!(f, "{name}({chars})"),
+            Self::Time(Some(digits)) | Self::Timestamp(Some(digits)) | Self::Timestamptz(Some(digits)) => {
+                f.write_str(&name.replacen(' ', &format!("({digits}) "), 1))
+            }
+            _ => f.write_str(name),
+        }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.scalar, if self.is_array { "[]" } else { "" })
+    }
+}
