@@ -47,7 +47,7 @@ impl Error {
     }
 
     /// For a step before the one that decides: whatever became of it, the transaction stores nothing.
-    pub(crate) fn before_decision(self) -> Self {
+    pub fn before_decision(self) -> Self {
         match self {
             Self::OutcomeUnknown(cause) => Self::Stopped(cause),
             other => other,

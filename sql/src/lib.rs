@@ -1,1 +1,26 @@
+//! Millrace's SQL: statements, sessions, queries and Parquet history, on top of the engine's logs.
+//!
+//! A [`Database`] is one node's shared state, and a [`Session`] is one connection's. The wire protocol lives outside,
+//! behind [`Client`]. `INSERT … VALUES`, COPY and simple replays move binary tuples and never meet DataFusion; every
+//! other query is bound in `semantics`, then planned and run by it.
 
+mod catalog;
+mod columnar;
+mod cursor;
+mod database;
+mod ddl;
+mod dialect;
+mod error;
+mod history;
+mod query;
+mod scan;
+mod semantics;
+mod session;
+mod sys;
+mod units;
+mod write;
+
+pub use database::{Database, Limits, Options, STACK_BYTES};
+pub use history::{HistoryLocation, verify_history_file};
+pub use session::{Client, Identity, Interrupt, Reply, Session, Severity, TransactionStatus};
+pub use units::parse_bytes;

@@ -1,8 +1,6 @@
 //! The body of an entry that holds rows. Each record is a flags byte, then its key, headers and row, each behind a
 //! varint length. The flags say which of the first two are there.
 
-use std::ops::Range;
-
 use bytes::Bytes;
 
 use super::entry::{Compression, Draft, HEADER_BYTES, Header};
@@ -110,12 +108,6 @@ impl Batch {
     pub fn records(&self) -> impl Iterator<Item = (Offset, Record<'_>)> {
         let mut rest = &self.body[..];
         (self.header.first_offset..self.header.end_offset()).zip(std::iter::from_fn(move || take_record(&mut rest)))
-    }
-
-    /// Where a slice of one of its records lies in `body`.
-    pub fn span_of(&self, part: &[u8]) -> Range<usize> {
-        let start = part.as_ptr().addr() - self.body.as_ptr().addr();
-        start..start + part.len()
     }
 }
 

@@ -83,6 +83,17 @@ impl View {
         offsets.end - offsets.start - self.gaps(offsets).map(|gap| gap.end - gap.start).sum::<u64>()
     }
 
+    /// The offset after the first `rows` rows among `offsets`, or their end if there are fewer.
+    pub fn offset_after(&self, offsets: Range<Offset>, rows: u64) -> Offset {
+        let (mut offset, mut missing) = (offsets.start, rows);
+        while missing > 0 && offset < offsets.end {
+            let in_gap = self.gaps(offset..offsets.end).next().filter(|gap| gap.start == offset);
+            let later = in_gap.map_or(offset.saturating_add(missing).min(offsets.end), |gap| gap.end);
+            (offset, missing) = (later, missing - self.count(offset..later));
+        }
+        offset
+    }
+
     /// Where the last `rows` rows before the stable offset begin.
     pub fn offset_of_last(&self, rows: u64) -> Offset {
         let (mut offset, mut missing) = (self.stable_offset.max(self.start_offset), rows);

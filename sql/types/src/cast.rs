@@ -39,7 +39,8 @@ fn no_cast(from: Type, to: Type) -> Error {
 /// Appends `bytes` as type `to`. The pair must have passed [`can_cast`].
 pub fn cast(bytes: &[u8], from: Type, to: Type, kind: CastKind, context: &Context, out: &mut Vec<u8>) -> Result<()> {
     use Scalar::*;
-    if from == to {
+    // A bare `numeric` that a query computed may have more digits than one that is stored.
+    if from == to && to.scalar != Numeric(None) {
         out.extend_from_slice(bytes);
         return Ok(());
     }

@@ -168,7 +168,7 @@ impl<'a> Reader<'a> {
                 None => {
                     let (name, rest) = span(text, |byte| byte.is_ascii_graphic());
                     let unknown = || if name.contains('/') { Fault::Zone(name.to_owned()) } else { Fault::Syntax };
-                    set_once(&mut self.parts.zone, Zone::from_input(name).ok_or_else(unknown)?)?;
+                    set_once(&mut self.parts.zone, Zone::from_name(name).ok_or_else(unknown)?)?;
                     return Ok(rest);
                 }
             },

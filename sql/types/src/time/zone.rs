@@ -35,8 +35,8 @@ impl Zone {
         Self::named(text).or_else(|| Self::posix(text))
     }
 
-    /// Reads the zone at the end of a timestamp, given in lower case.
-    pub(super) fn from_input(text: &str) -> Option<Self> {
+    /// Reads the zone of a timestamp or of `AT TIME ZONE`, given in lower case.
+    pub fn from_name(text: &str) -> Option<Self> {
         let abbreviation = ABBREVIATIONS.iter().find(|(name, _)| *name == text);
         abbreviation
             .map(|(_, minutes)| Self::Fixed(minutes * 60))

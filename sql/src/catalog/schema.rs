@@ -1,0 +1,101 @@
+//! A topic's columns, key and checks. This is stored, as JSON, in the engine's metadata.
+//!
+//! As in Postgres, a column keeps its *slot* for ever. A new column takes the next slot, and rows that end before it
+//! read as its `missing` value. A dropped column's slot holds NULL in later rows. So any row can be read with any
+//! later schema, and changing columns rewrites nothing.
+
+use millrace_types::{Column, Scalar, Type};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Schema {
+    /// Counts changes to the slots. Each batch records the one that it was written with.
+    pub version: u32,
+    /// Counts the constraints added after creation, which rows written before them have not been checked against.
+    pub tightened: u32,
+    pub slots: Vec<ColumnDef>,
+    pub key: Vec<usize>,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ColumnDef {
+    pub name: String,
+    pub ty: Type,
+    pub not_null: bool,
+    /// SQL text.
+    pub default: Option<String>,
+    /// The default when the column was added, in binary.
+    pub missing: Option<Vec<u8>>,
+    pub is_dropped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub sql: String,
+    /// What the names in `sql` stand for, so that a rename leaves the text as it is: the topic, and each slot.
+    pub relation: String,
+    pub columns: Vec<(String, usize)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ColumnRef {
+    Slot(usize),
+    Partition,
+    Offset,
+    Timestamp,
+    Headers,
+    Deleted,
+}
+
+const SYSTEM: [(ColumnRef, &str, Scalar); 5] = [
+    (ColumnRef::Partition, "_partition", Scalar::Int4),
+    (ColumnRef::Offset, "_offset", Scalar::Int8),
+    (ColumnRef::Timestamp, "_timestamp", Scalar::Timestamptz(None)),
+    (ColumnRef::Headers, "_headers", Scalar::Jsonb),
+    (ColumnRef::Deleted, "_deleted", Scalar::Bool),
+];
+
+impl ColumnRef {
+    pub fn slot(self) -> Option<usize> {
+        if let Self::Slot(slot) = self { Some(slot) } else { None }
+    }
+
+    pub fn system(name: &str) -> Option<Self> {
+        SYSTEM.iter().find(|(_, known, _)| *known == name).map(|(column, ..)| *column)
+    }
+}
+
+impl Schema {
+    /// What `*` stands for.
+    pub fn user_columns(&self) -> Vec<ColumnRef> {
+        self.slots
+            .iter()
+            .enumerate()
+            .filter(|(_, column)| !column.is_dropped)
+            .map(|(slot, _)| ColumnRef::Slot(slot))
+            .collect()
+    }
+
+    /// The user's columns, then the system's.
+    pub fn all_columns(&self) -> Vec<ColumnRef> {
+        self.user_columns().into_iter().chain(SYSTEM.map(|(column, ..)| column)).collect()
+    }
+
+    pub fn find(&self, name: &str) -> Option<ColumnRef> {
+        let slot = self.slots.iter().position(|column| !column.is_dropped && column.name == name);
+        slot.map(ColumnRef::Slot).or_else(|| ColumnRef::system(name))
+    }
+
+    pub fn describe(&self, column: ColumnRef) -> Column {
+        match column {
+            ColumnRef::Slot(slot) => Column::new(&self.slots[slot].name, self.slots[slot].ty),
+            _ => {
+                let (_, name, scalar) =
+                    SYSTEM.into_iter().find(|(system, ..)| *system == column).expect("each is listed");
+                Column::new(name, scalar)
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! From Arrow arrays to binary values.
+
+use datafusion::arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, RecordBatch};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::*;
+use millrace_types::numeric::Numeric;
+use millrace_types::time::{self, Interval, MICROS_PER_DAY, Zone};
+use millrace_types::tuple::{Rows, RowsBuilder, put_field, put_with};
+use millrace_types::{Column, Result, Scalar, Type, array};
+
+use super::arrow_type;
+use crate::error::ToSql;
+
+type Write = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<()>>;
+
+/// Reads one array as a Postgres type. The array may be of any Arrow type that maps to it.
+pub struct Encoder {
+    nulls: Option<NullBuffer>,
+    write: Write,
+}
+
+fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() }).sql()
+}
+
+fn each<T: ArrowPrimitiveType>(array: &ArrayRef, write: impl Fn(T::Native, &mut Vec<u8>) + 'static) -> Write {
+    let values = array.as_primitive::<T>().values().clone();
+    Box::new(move |row, out| {
+        write(values[row], out);
+        Ok(())
+    })
+}
+
+impl Encoder {
+    pub fn new(array: &ArrayRef, ty: Type) -> Result<Self> {
+        let write = if ty.is_array { Self::array(array, ty.scalar) } else { Self::scalar(array, ty.scalar) }?;
+        Ok(Self { nulls: array.logical_nulls(), write })
+    }
+
+    fn array(array: &ArrayRef, element: Scalar) -> Result<Write> {
+        let lists = match array.data_type() {
+            DataType::List(_) => array.clone(),
+            DataType::LargeList(field) | DataType::FixedSizeList(field, _) => {
+                cast(array, &DataType::List(field.clone()))?
+            }
+            _ => cast(array, &arrow_type(Type::array_of(element), Zone::UTC))?,
+        };
+        let lists = lists.as_list::<i32>();
+        let (offsets, elements) = (lists.offsets().clone(), Self::new(lists.values(), element.into())?);
+        Ok(Box::new(move |row, out| {
+            array::encode(element, out, |out| {
+                (offsets[row]..offsets[row + 1]).try_for_each(|index| elements.put(index as usize, out))
+            })
+        }))
+    }
+
+    fn scalar(array: &ArrayRef, scalar: Scalar) -> Result<Write> {
+        let wanted = match (array.data_type(), scalar) {
+            (DataType::Decimal128(..), Scalar::Numeric(_)) => array.data_type().clone(),
+            (DataType::Duration(_), Scalar::Interval) => DataType::Duration(TimeUnit::Microsecond),
+            _ => arrow_type(scalar.into(), Zone::UTC),
+        };
+        let array = cast(array, &wanted)?;
+        Ok(match wanted {
+            DataType::Boolean => Box::new(move |row, out| {
+                let _: () = out.push(array.as_boolean().value(row).into());
+                Ok(())
+            }),
+            DataType::Int16 => each::<Int16Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
+            DataType::Int32 => each::<Int32Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
+            DataType::Int64 => each::<Int64Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
+            DataType::Float32 => each::<Float32Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
+            DataType::Float64 => each::<Float64Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
+            DataType::Decimal128(_, scale) => each::<Decimal128Type>(&array, move |value, out| {
+                let number = Numeric::from_scaled(value, scale);
+                if scalar == Scalar::Numeric(None) { number.without_trailing_zeros() } else { number }.encode(out);
+            }),
+            DataType::Date32 => {
+                each::<Date32Type>(&array, |days, out| out.extend_from_slice(&time::date_from_unix(days).to_be_bytes()))
+            }
+            DataType::Time64(_) => {
+                each::<Time64MicrosecondType>(&array, |micros, out| out.extend_from_slice(&micros.to_be_bytes()))
+            }
+            DataType::Timestamp(..) => each::<TimestampMicrosecondType>(&array, |micros, out| {
+                out.extend_from_slice(&time::timestamp_from_unix(micros).to_be_bytes());
+            }),
+            DataType::Interval(_) => each::<IntervalMonthDayNanoType>(&array, |value, out| {
+                Interval { months: value.months, days: value.days, micros: value.nanoseconds / 1000 }.encode(out);
+            }),
+            // The difference of two timestamps, which Postgres gives in days and hours.
+            DataType::Duration(_) => each::<DurationMicrosecondType>(&array, |micros, out| {
+                Interval { months: 0, days: (micros / MICROS_PER_DAY) as i32, micros: micros % MICROS_PER_DAY }
+                    .encode(out);
+            }),
+            DataType::Binary => Box::new(move |row, out| {
+                let _: () = out.extend_from_slice(array.as_binary::<i32>().value(row));
+                Ok(())
+            }),
+            DataType::FixedSizeBinary(_) => Box::new(move |row, out| {
+                let _: () = out.extend_from_slice(array.as_fixed_size_binary().value(row));
+                Ok(())
+            }),
+            _ => {
+                let (strings, version) = (array.as_string_view().clone(), (scalar == Scalar::Jsonb).then_some(1));
+                Box::new(move |row, out| {
+                    out.extend(version);
+                    out.extend_from_slice(strings.value(row).as_bytes());
+                    Ok(())
+                })
+            }
+        })
+    }
+
+    /// Appends a row's value as a field of a tuple.
+    #[inline]
+    pub fn put(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            put_field(out, None);
+            return Ok(());
+        }
+        put_with(out, |out| (self.write)(row, out))
+    }
+}
+
+pub fn to_rows(batch: &RecordBatch, columns: &[Column]) -> Result<Rows> {
+    let encoders = batch.columns().iter().zip(columns).map(|(array, column)| Encoder::new(array, column.ty));
+    encode_rows(&encoders.collect::<Result<Vec<_>>>()?, batch.num_rows())
+}
+
+pub fn encode_rows(columns: &[Encoder], count: usize) -> Result<Rows> {
+    let mut rows = RowsBuilder::with_capacity(count * (2 + 12 * columns.len()));
+    for row in 0..count {
+        rows.push_with(columns.len(), |out| columns.iter().try_for_each(|column| column.put(row, out)))?;
+    }
+    Ok(rows.finish())
+}

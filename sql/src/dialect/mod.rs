@@ -1,0 +1,69 @@
+//! The statement parser. Queries and expressions are sqlparser's, in its Postgres dialect. Every other statement is
+//! parsed here, on sqlparser's tokens, so that a clause that is not understood cannot be dropped in silence.
+
+mod at;
+mod copy;
+mod ddl;
+mod nesting;
+mod parser;
+mod session;
+mod statement;
+#[cfg(test)]
+mod tests;
+mod types;
+
+pub use at::{At, Start};
+use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use millrace_types::Result;
+use parser::Parser;
+pub use parser::{normalize, normalize_name, quote, select_list};
+pub use statement::*;
+pub use types::resolve_type;
+
+use crate::error::ToSql;
+
+#[derive(Debug, Default)]
+pub struct Parsed {
+    pub statements: Vec<Statement>,
+    /// The highest `$n`.
+    pub parameters: usize,
+}
+
+pub fn parse(sql: &str, max_nesting: usize) -> Result<Parsed> {
+    let (mut parser, parameters) = start(sql, max_nesting)?;
+    let mut statements = Vec::new();
+    loop {
+        while parser.eat_token(Token::SemiColon) {}
+        if parser.is_at_end() {
+            return Ok(Parsed { statements, parameters });
+        }
+        statements.push(parser.statement()?);
+        if !parser.is_at_end() {
+            return Err(parser.unexpected());
+        }
+    }
+}
+
+/// Parses the stored text of a default or a check.
+pub fn parse_expr(sql: &str, max_nesting: usize) -> Result<Expr> {
+    start(sql, max_nesting)?.0.expr()
+}
+
+fn start(sql: &str, max_nesting: usize) -> Result<(Parser<'_>, usize)> {
+    let mut tokens =
+        Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location().map_err(ParserError::from).sql()?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let may_be_too_deep = nesting::check_tokens(&tokens, max_nesting)?;
+    let number = |token: &Token| if let Token::Placeholder(name) = token { parameter_number(name) } else { None };
+    let parameters = tokens.iter().filter_map(|token| number(&token.token)).max().unwrap_or(0);
+    let tokens = at::rewrite(tokens, max_nesting)?;
+    Ok((Parser::new(sql, tokens, max_nesting, may_be_too_deep), parameters))
+}
+
+/// The `n` of `$n`.
+pub fn parameter_number(placeholder: &str) -> Option<usize> {
+    placeholder.strip_prefix('$')?.parse::<u16>().ok().filter(|number| *number > 0).map(usize::from)
+}

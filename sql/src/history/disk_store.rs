@@ -1,0 +1,212 @@
+//! An object store in a directory. `object_store`'s own never syncs, and a segment is dropped on the strength of
+//! this copy. Going through the engine's disk also lets tests cut its power.
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use datafusion::object_store::path::Path;
+use datafusion::object_store::*;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use millrace_engine::disk::{Disk, File, create_dir_durably};
+use parking_lot::Mutex;
+
+use super::HistoryLocation;
+
+const NAME: &str = "directory";
+
+#[derive(Clone)]
+pub struct DiskStore {
+    disk: Arc<dyn Disk>,
+    root: PathBuf,
+    /// Keeps a directory from being removed as empty just as a file is made in it.
+    directories: Arc<Mutex<()>>,
+}
+
+impl fmt::Display for DiskStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.root.display().fmt(f)
+    }
+}
+
+impl fmt::Debug for DiskStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+fn meta(location: Path, size: u64) -> ObjectMeta {
+    ObjectMeta { location, size, last_modified: chrono::DateTime::UNIX_EPOCH, e_tag: None, version: None }
+}
+
+fn not_implemented(operation: &str) -> Error {
+    Error::NotImplemented { operation: operation.into(), implementer: NAME.into() }
+}
+
+impl DiskStore {
+    pub fn new(location: HistoryLocation) -> Self {
+        Self { disk: location.disk, root: location.directory, directories: Arc::default() }
+    }
+
+    /// Runs disk work on the file at `location`, off the async threads.
+    async fn with_file<T: Send + 'static>(
+        &self,
+        location: &Path,
+        work: impl FnOnce(&Self, &std::path::Path) -> std::io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (store, path) = (self.clone(), self.root.join(location.as_ref()));
+        let name_the_file = move || {
+            work(&store, &path).map_err(|error| {
+                let (is_missing, source) =
+                    (error.kind() == ErrorKind::NotFound, Box::new(millrace_engine::Error::io(&path, error)));
+                if is_missing {
+                    Error::NotFound { path: path.display().to_string(), source }
+                } else {
+                    Error::Generic { store: NAME, source }
+                }
+            })
+        };
+        tokio::task::spawn_blocking(name_the_file).await?
+    }
+
+    fn remove(&self, path: &std::path::Path) -> std::io::Result<()> {
+        self.disk.remove(path)?;
+        let _directories = self.directories.lock();
+        match path.parent().filter(|parent| *parent != self.root) {
+            Some(parent) if self.disk.list(parent).is_ok_and(|names| names.is_empty()) => self.disk.remove(parent),
+            _ => Ok(()),
+        }
+    }
+
+    /// The files one directory down, which is as deep as history goes.
+    fn walk(&self) -> std::io::Result<Vec<ObjectMeta>> {
+        let mut files = Vec::new();
+        for directory in self.disk.list(&self.root)? {
+            for name in self.disk.list(&self.root.join(&directory)).unwrap_or_default() {
+                if let Ok(file) = self.disk.open(&self.root.join(&directory).join(&name)) {
+                    files.push(meta(Path::from_iter([directory.as_str(), &name]), file.size()?));
+                }
+            }
+        }
+        Ok(files)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for DiskStore {
+    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        if options.mode != PutMode::Overwrite {
+            return Err(not_implemented("a conditional put"));
+        }
+        let mut upload = self.put_multipart(location).await?;
+        upload.put_part(payload).await?;
+        upload.complete().await
+    }
+
+    async fn put_multipart_opts(&self, location: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        let file = self.with_file(location, |store, path| {
+            let (_directories, draft) = (store.directories.lock(), path.with_extension("draft"));
+            create_dir_durably(&*store.disk, path.parent().unwrap_or(path))?;
+            store.disk.remove(&draft).and_then(|()| store.disk.create(&draft))
+        });
+        Ok(Box::new(Upload { file: file.await?, store: self.clone(), location: location.clone(), bytes: 0 }))
+    }
+
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        let read = self.with_file(location, move |store, path| {
+            let file = store.disk.open(path)?;
+            let size = file.size()?;
+            let range = match options.range {
+                Some(GetRange::Bounded(range)) => range,
+                Some(range) => range.as_range(size).map_err(std::io::Error::other)?,
+                None => 0..size,
+            };
+            let mut data = vec![0; range.end.saturating_sub(range.start) as usize];
+            file.read_at(&mut data, range.start).map(|()| (Bytes::from(data), range, size))
+        });
+        let (data, range, size) = read.await?;
+        let payload = GetResultPayload::Stream(stream::iter([Ok(data)]).boxed());
+        Ok(GetResult { payload, meta: meta(location.clone(), size), range, attributes: Attributes::new() })
+    }
+
+    async fn get_ranges(&self, location: &Path, ranges: &[std::ops::Range<u64>]) -> Result<Vec<Bytes>> {
+        let ranges = ranges.to_vec();
+        let read = self.with_file(location, move |store, path| {
+            let file = store.disk.open(path)?;
+            let read = |range: &std::ops::Range<u64>| {
+                let mut data = vec![0; range.end.saturating_sub(range.start) as usize];
+                file.read_at(&mut data, range.start).map(|()| Bytes::from(data))
+            };
+            ranges.iter().map(read).collect()
+        });
+        read.await
+    }
+
+    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        let store = self.clone();
+        let delete = move |location: Path| {
+            let store = store.clone();
+            async move { store.with_file(&location, Self::remove).await.map(|()| location) }
+        };
+        locations.and_then(delete).boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (store, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
+        let files = async move {
+            let files = store.with_file(&Path::default(), |store, _| store.walk()).await?;
+            Ok::<_, Error>(stream::iter(
+                files.into_iter().filter(move |file| file.location.prefix_matches(&prefix)).map(Ok),
+            ))
+        };
+        stream::once(files).try_flatten().boxed()
+    }
+
+    async fn list_with_delimiter(&self, _: Option<&Path>) -> Result<ListResult> {
+        Err(not_implemented("listing with a delimiter"))
+    }
+
+    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
+        Err(not_implemented("copying"))
+    }
+}
+
+/// Written as a draft, and renamed when it is whole.
+struct Upload {
+    store: DiskStore,
+    location: Path,
+    file: Arc<dyn File>,
+    bytes: u64,
+}
+
+impl fmt::Debug for Upload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "upload of {}", self.location)
+    }
+}
+
+#[async_trait]
+impl MultipartUpload for Upload {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        let (store, location, file, byte) = (self.store.clone(), self.location.clone(), self.file.clone(), self.bytes);
+        self.bytes += data.content_length() as u64;
+        Box::pin(async move { store.with_file(&location, move |_, _| file.write_at(&Bytes::from(data), byte)).await })
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        let file = self.file.clone();
+        let finish = self.store.with_file(&self.location, move |store, path| {
+            file.sync()?;
+            store.disk.rename(&path.with_extension("draft"), path)?;
+            store.disk.sync_dir(path.parent().unwrap_or(path))
+        });
+        finish.await.map(|()| PutResult { e_tag: None, version: None })
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.store.with_file(&self.location, |store, path| store.remove(&path.with_extension("draft"))).await
+    }
+}

@@ -1,0 +1,166 @@
+//! Reading a history file. Every byte is checked against its checksum before Parquet's decoder sees it.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
+use datafusion::object_store::path::Path;
+use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
+use datafusion::parquet::arrow::async_reader::AsyncFileReader;
+use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
+use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use futures::future::{BoxFuture, FutureExt, TryFutureExt};
+use lru::LruCache;
+use millrace_engine::log::HistoryFile;
+use millrace_types::{Error, Result};
+use parking_lot::Mutex;
+
+use super::format::{BLOCK_BYTES, Detail};
+use super::{History, HistoryLocation};
+use crate::error::{ToSql, external};
+
+const MAX_CACHED_FOOTERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const VERIFY_BYTES: u64 = 8 << 20;
+
+struct Footer {
+    metadata: Arc<ParquetMetaData>,
+    data_bytes: u64,
+    checksums: Vec<u32>,
+}
+
+pub(super) struct Footers(Mutex<LruCache<String, Arc<Footer>>>);
+
+impl Default for Footers {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(MAX_CACHED_FOOTERS)))
+    }
+}
+
+impl Footers {
+    pub fn forget(&self, name: &str) {
+        self.0.lock().pop(name);
+    }
+}
+
+#[derive(Clone)]
+pub struct FileReader {
+    history: Arc<History>,
+    file: Arc<HistoryFile>,
+}
+
+impl FileReader {
+    pub fn new(history: Arc<History>, file: HistoryFile) -> Self {
+        Self { history, file: Arc::new(file) }
+    }
+
+    fn damaged(&self, byte: u64) -> Error {
+        let cause = format!("it fails its checksum after byte {byte}");
+        crate::error::from_engine(&millrace_engine::Error::damaged(&self.history.location(&self.file.name), cause))
+    }
+
+    async fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.history.store.get_ranges(&Path::from(self.file.name.as_str()), ranges).await.sql()
+    }
+
+    async fn footer(&self) -> Result<Arc<Footer>> {
+        if let Some(footer) = self.history.footers.0.lock().get(&self.file.name) {
+            return Ok(footer.clone());
+        }
+        let Detail { data_bytes, tail_checksum, .. } = Detail::of(&self.file)?;
+        let tail = self.fetch(std::slice::from_ref(&(data_bytes..self.file.bytes))).await?.swap_remove(0);
+        if crc32c::crc32c(&tail) != tail_checksum {
+            return Err(self.damaged(data_bytes));
+        }
+        let table = tail.as_chunks().0.iter().take(data_bytes.div_ceil(BLOCK_BYTES) as usize);
+        let checksums = table.map(|checksum| u32::from_be_bytes(*checksum)).collect();
+        let mut parser = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
+        parser.try_parse_sized(&tail, self.file.bytes).sql()?;
+        let footer = Arc::new(Footer { metadata: Arc::new(parser.finish().sql()?), data_bytes, checksums });
+        self.history.footers.0.lock().put(self.file.name.clone(), footer.clone());
+        Ok(footer)
+    }
+
+    /// Reads the whole blocks around the ranges, each once.
+    async fn read(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        let footer = self.footer().await?;
+        if let Some(outside) = ranges.iter().find(|range| range.end > footer.data_bytes) {
+            return Err(Error::internal(format!("bytes {outside:?} of {} are not row data", self.file.name)));
+        }
+        let widen = |range: &Range<u64>| {
+            range.start / BLOCK_BYTES * BLOCK_BYTES..range.end.next_multiple_of(BLOCK_BYTES).min(footer.data_bytes)
+        };
+        let mut spans: Vec<_> = ranges.iter().map(widen).collect();
+        spans.sort_by_key(|span| span.start);
+        spans.dedup_by(|next, span| {
+            let touches = next.start <= span.end;
+            span.end = if touches { span.end.max(next.end) } else { span.end };
+            touches
+        });
+        let data = self.fetch(&spans).await?;
+        for (span, data) in spans.iter().zip(&data) {
+            for (index, block) in (span.start / BLOCK_BYTES..).zip(data.chunks(BLOCK_BYTES as usize)) {
+                if footer.checksums.get(index as usize) != Some(&crc32c::crc32c(block)) {
+                    return Err(self.damaged(index * BLOCK_BYTES));
+                }
+            }
+        }
+        let cut = |range: &Range<u64>| {
+            let index = spans.partition_point(|span| span.start <= range.start) - 1;
+            data[index].slice((range.start - spans[index].start) as usize..(range.end - spans[index].start) as usize)
+        };
+        Ok(ranges.iter().map(cut).collect())
+    }
+}
+
+fn through_parquet(error: Error) -> ParquetError {
+    ParquetError::External(Box::new(error))
+}
+
+impl AsyncFileReader for FileReader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
+        self.get_byte_ranges(vec![range]).map_ok(|mut data| data.swap_remove(0)).boxed()
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
+        self.read(ranges).map_err(through_parquet).boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
+        self.footer().map_ok(|footer| footer.metadata.clone()).map_err(through_parquet).boxed()
+    }
+}
+
+/// Gives DataFusion's Parquet source the [`FileReader`] that each planned file carries.
+#[derive(Debug)]
+pub struct Readers;
+
+impl ParquetFileReaderFactory for Readers {
+    fn create_reader(
+        &self,
+        _partition: usize,
+        file: PartitionedFile,
+        _size_hint: Option<usize>,
+        _metrics: &ExecutionPlanMetricsSet,
+    ) -> datafusion::common::Result<Box<dyn AsyncFileReader + Send>> {
+        let reader =
+            file.extension::<FileReader>().ok_or_else(|| external(Error::internal("a planned file has no reader")))?;
+        Ok(Box::new(reader.clone()))
+    }
+}
+
+/// Checks every byte of a file.
+pub async fn verify_history_file(location: HistoryLocation, file: HistoryFile) -> Result<()> {
+    let reader = FileReader::new(History::new(location), file);
+    let data_bytes = reader.footer().await?.data_bytes;
+    for start in (0..data_bytes).step_by(VERIFY_BYTES as usize) {
+        reader.read(std::iter::once(start..data_bytes.min(start + VERIFY_BYTES)).collect()).await?;
+    }
+    Ok(())
+}

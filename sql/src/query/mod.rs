@@ -1,0 +1,266 @@
+//! Running a query: bind it, pin what it reads, and stream its rows.
+
+mod direct;
+mod row_exprs;
+mod runtime;
+mod sources;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
+use datafusion::common::config::ConfigNonZeroUsize;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::sql::sqlparser::ast::{Expr, Query};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use millrace_engine::LogId;
+use millrace_engine::log::View;
+use millrace_types::tuple::{self, Rows, RowsBuilder};
+use millrace_types::{Column, Context, Error, Result, Type};
+use parking_lot::Mutex;
+pub use row_exprs::{Input, RowExprs};
+pub use runtime::Queries;
+pub use sources::{Pinned, pin_everything};
+use tokio_util::sync::CancellationToken;
+
+use crate::catalog::Catalog;
+use crate::columnar;
+use crate::database::Database;
+use crate::dialect::select_list;
+use crate::error::ToSql;
+use crate::scan::{Source, TopicTable, Wait};
+use crate::semantics::{Binder, Bound, Param, Planner, Relation, Sleep, Value};
+use crate::session::{Identity, Notices, Settings};
+use crate::write::Writes;
+
+/// How many expressions are evaluated in one select list.
+const EXPRS_PER_QUERY: usize = 256;
+
+/// What a statement runs in.
+#[derive(Clone)]
+pub struct Env {
+    pub database: Arc<Database>,
+    pub catalog: Catalog,
+    pub settings: Arc<Settings>,
+    pub identity: Arc<Identity>,
+    pub context: Context,
+    pub params: Arc<[Param]>,
+    /// While a statement is being prepared: the parameters' types, as their uses fill them in.
+    pub inferred: Arc<Mutex<Vec<Option<Type>>>>,
+    /// The single snapshot of a transaction above Read Committed.
+    pub pinned: Option<Arc<HashMap<LogId, View>>>,
+    pub notices: Notices,
+}
+
+/// Dropping it stops the query.
+pub struct Results {
+    pub columns: Arc<[Column]>,
+    pub rows: BoxStream<'static, Result<Rows>>,
+}
+
+impl Results {
+    pub fn ready(columns: impl Into<Arc<[Column]>>, chunks: Vec<Rows>) -> Self {
+        Self { columns: columns.into(), rows: stream::iter(chunks).map(Ok).boxed() }
+    }
+}
+
+/// A bound query, with what it reads. A described query reads nothing.
+struct Job {
+    env: Env,
+    bound: Bound,
+    sources: Vec<Source>,
+    system_tables: Vec<Arc<dyn TableProvider>>,
+    dropped: CancellationToken,
+}
+
+impl Job {
+    async fn new(env: &Env, writes: &mut Writes, query: &Query, targets: &[Type]) -> Result<Self> {
+        let mut env = env.clone();
+        loop {
+            let bound = Binder::new(&env).bind(query, targets)?;
+            let (mut reads, mut system_tables) = (Vec::new(), Vec::new());
+            for (_, relation) in &bound.relations {
+                match relation {
+                    Relation::Topic(topic, at) => reads.push((topic.clone(), at.as_deref())),
+                    Relation::System(view) => system_tables.push(view.table(view.rows(&env).await?, &env.context)?),
+                }
+            }
+            if let Some(sources) = sources::pin(&mut env, writes, reads).await? {
+                return Ok(Self { env, bound, sources, system_tables, dropped: CancellationToken::new() });
+            }
+        }
+    }
+
+    fn logical_plan(mut self) -> Result<(Planner, LogicalPlan, Arc<[Column]>)> {
+        let mut planner = Planner::of(&self.env, &mut self.bound);
+        let waits: Vec<Wait> = self.sources.iter().filter_map(|source| Some(source.at.as_ref()?.1)).collect();
+        let (mut sources, mut system_tables) = (self.sources.into_iter(), self.system_tables.into_iter());
+        for (name, relation) in self.bound.relations {
+            let table = match relation {
+                Relation::Topic(topic, _) => Arc::new(TopicTable::new(topic, self.env.context.zone, sources.next())),
+                Relation::System(view) => {
+                    system_tables.next().map_or_else(|| view.table(Vec::new(), &self.env.context), Ok)?
+                }
+            };
+            planner.tables.insert(name, table);
+        }
+        planner.sleep = Some(Arc::new(Sleep::new(self.dropped).into()));
+        let plan = planner.query(self.bound.query)?;
+        let options = &mut planner.state.config_mut().options_mut().execution;
+        if !waits.is_empty() {
+            // Spreading rows over threads would lose their order.
+            options.target_partitions = 1;
+        }
+        if waits.contains(&Wait::Follow) && holds_rows_back(&plan) {
+            options.batch_size = ConfigNonZeroUsize::try_new(1).sql()?;
+        }
+        let column = |(name, field): (String, &Arc<_>)| Ok(Column::new(name, columnar::type_of(field)?));
+        let columns = self.bound.names.into_iter().zip(plan.schema().fields()).map(column).collect::<Result<_>>()?;
+        Ok((planner, plan, columns))
+    }
+
+    async fn physical_plan(self) -> Result<(Planner, Arc<dyn ExecutionPlan>, Arc<[Column]>)> {
+        let (planner, plan, columns) = self.logical_plan()?;
+        let state = &planner.state;
+        let plan = state.optimizer().optimize(plan, state, |_, _| {}).sql()?;
+        let plan = state.query_planner().create_physical_plan(&plan, state).await.sql()?;
+        Ok((planner, plan, columns))
+    }
+}
+
+/// Whether the plan may have a step that waits to fill a batch, which under FOLLOW could be for ever.
+fn holds_rows_back(plan: &LogicalPlan) -> bool {
+    let mut steps = 0;
+    let count = |node: &LogicalPlan| {
+        steps += match node {
+            LogicalPlan::TableScan(_)
+            | LogicalPlan::Projection(_)
+            | LogicalPlan::SubqueryAlias(_)
+            | LogicalPlan::Limit(_) => 0,
+            // One that stands right on a topic is applied by the read itself.
+            LogicalPlan::Filter(filter) if !filter.predicate.is_volatile() => usize::from(
+                !matches!(&*filter.input, LogicalPlan::SubqueryAlias(alias) if matches!(*alias.input, LogicalPlan::TableScan(_))),
+            ),
+            _ => 1,
+        };
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply_with_subqueries(count).is_err() || steps > 0
+}
+
+/// The query's columns. Its parameters' types are left in `env.inferred`.
+pub async fn describe(env: &Env, query: &Query, targets: &[Type]) -> Result<Arc<[Column]>> {
+    let bound = Binder::new(env).bind(query, targets)?;
+    for (_, relation) in &bound.relations {
+        if let Relation::Topic(_, Some(at)) = relation {
+            let (exprs, types): (Vec<_>, Vec<_>) = sources::arguments(at).unzip();
+            Box::pin(describe_exprs(env, &exprs, &types)).await?;
+        }
+    }
+    let job = Job {
+        env: env.clone(),
+        bound,
+        sources: Vec::new(),
+        system_tables: Vec::new(),
+        dropped: CancellationToken::new(),
+    };
+    env.database.queries.run(async move { job.logical_plan().map(|(_, _, columns)| columns) }).await
+}
+
+/// Starts a query. `targets` are the types that untyped literals in its select list take.
+pub async fn run(env: &Env, writes: &mut Writes, query: &Query, targets: &[Type]) -> Result<Results> {
+    if let Some(results) = direct::run(env, writes, query).await? {
+        return Ok(results);
+    }
+    let (job, queries) = (Job::new(env, writes, query, targets).await?, &env.database.queries);
+    let guard = job.dropped.clone().drop_guard();
+    let (planner, plan, columns) = queries.run(job.physical_plan()).await?;
+    let for_rows = columns.clone();
+    let batches = stream::once(async move { execute_stream(plan, planner.state.task_ctx()) }).try_flatten();
+    let rows = queries.stream(batches.map(move |batch| columnar::to_rows(&batch.sql()?, &for_rows)), guard);
+    Ok(Results { columns, rows })
+}
+
+pub fn explain_columns() -> Arc<[Column]> {
+    Arc::new([Column::new("QUERY PLAN", Type::TEXT)])
+}
+
+pub async fn explain(env: &Env, writes: &mut Writes, query: &Query, analyze: bool, verbose: bool) -> Result<Results> {
+    let text = match direct::explain(env, query).filter(|_| !analyze) {
+        Some(text) => text,
+        None => {
+            let job = Job::new(env, writes, query, &[]).await?;
+            let _guard = job.dropped.clone().drop_guard();
+            let explain = async move {
+                let (planner, plan, _) = job.physical_plan().await?;
+                if !analyze {
+                    return Ok(DisplayableExecutionPlan::new(&*plan).indent(verbose).to_string());
+                }
+                execute_stream(plan.clone(), planner.state.task_ctx())
+                    .sql()?
+                    .try_for_each(|_| async { Ok(()) })
+                    .await
+                    .sql()?;
+                Ok(DisplayableExecutionPlan::with_metrics(&*plan).indent(verbose).to_string())
+            };
+            env.database.queries.run(explain).await?
+        }
+    };
+    let mut rows = RowsBuilder::default();
+    text.lines().for_each(|line| rows.push([Some(line.as_bytes())]));
+    Ok(Results::ready(explain_columns(), vec![rows.finish()]))
+}
+
+/// The types of expressions that have no FROM clause.
+pub async fn describe_exprs(env: &Env, exprs: &[&Expr], targets: &[Type]) -> Result<Vec<Type>> {
+    let mut types = Vec::new();
+    for (exprs, targets) in exprs.chunks(EXPRS_PER_QUERY).zip(targets.chunks(EXPRS_PER_QUERY)) {
+        types.extend(describe(env, &*select_list(exprs)?, targets).await?.iter().map(|column| column.ty));
+    }
+    Ok(types)
+}
+
+/// The values of expressions that have no FROM clause. Each has a target, as in [`run`].
+pub async fn evaluate(env: &Env, writes: &mut Writes, exprs: &[&Expr], targets: &[Type]) -> Result<Vec<Value>> {
+    let mut values = Vec::new();
+    for (exprs, targets) in exprs.chunks(EXPRS_PER_QUERY).zip(targets.chunks(EXPRS_PER_QUERY)) {
+        let query = select_list(exprs)?;
+        let Results { columns, mut rows } = Box::pin(run(env, writes, &query, targets)).await?;
+        let before = values.len();
+        while let Some(chunk) = rows.try_next().await? {
+            for row in chunk.iter() {
+                let mut fields = Vec::new();
+                tuple::split(row, &mut fields)?;
+                values.extend(
+                    columns
+                        .iter()
+                        .zip(fields)
+                        .map(|(column, field)| Value { ty: column.ty, bytes: field.map(<[u8]>::to_vec) }),
+                );
+            }
+            if values.len() > before + exprs.len() {
+                break;
+            }
+        }
+        if values.len() != before + exprs.len() {
+            return Err(Error::unsupported(
+                "a function that returns a set, in place of one value,",
+                "Use INSERT … SELECT.",
+            ));
+        }
+    }
+    Ok(values)
+}
+
+pub fn evaluate_constant(expr: &dyn PhysicalExpr) -> Result<ScalarValue> {
+    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+    let batch = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row).sql()?;
+    expr.evaluate(&batch).and_then(|value| ScalarValue::try_from_array(&value.into_array(1)?, 0)).sql()
+}

@@ -1,0 +1,104 @@
+//! Where queries run: on threads apart from the connections' and the log's, within one pool of memory.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryReservation};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use futures::stream::{self, BoxStream, Stream, StreamExt};
+use millrace_types::{Error, Result};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::mpsc;
+use tokio_util::sync::DropGuard;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::error::ToSql;
+use crate::{STACK_BYTES, semantics};
+
+pub struct Queries {
+    /// Each statement starts from a copy.
+    pub state: SessionState,
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Queries {
+    /// Sorts and aggregates that outgrow `memory_bytes` spill into `spill_directory`, which is emptied first.
+    pub fn new(memory_bytes: usize, spill_directory: &Path) -> Result<Self> {
+        if spill_directory.exists() {
+            std::fs::remove_dir_all(spill_directory).sql()?;
+        }
+        let spill =
+            DiskManagerBuilder::default().with_mode(DiskManagerMode::Directories(vec![spill_directory.to_owned()]));
+        let environment = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+            .with_disk_manager_builder(spill);
+        let mut config = SessionConfig::new();
+        let options = config.options_mut();
+        let sort_reserve = &mut options.execution.sort_spill_reservation_bytes;
+        *sort_reserve = (*sort_reserve).min(memory_bytes / 8 / options.execution.target_partitions);
+        // The type labels in fields' metadata do not reach every step, and need not.
+        options.execution.skip_physical_aggregate_schema_check = true;
+        options.sql_parser.enable_subquery_sort_elimination = false;
+        let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(environment.build_arc().sql()?);
+        let mut state = builder.with_default_features().build();
+        for function in semantics::builtins() {
+            state.register_udf(function).sql()?;
+        }
+        let runtime = Builder::new_multi_thread()
+            .thread_name("query")
+            .thread_stack_size(STACK_BYTES)
+            .enable_time()
+            .build()
+            .sql()?;
+        Ok(Self { state, handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    /// Dropping the future stops the work. A panic in it becomes an error.
+    pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        AbortOnDropHandle::new(self.handle.spawn(work)).await.map_err(Error::internal)?
+    }
+
+    /// Drives a stream one item ahead of its reader. `guard` is dropped when the reader is.
+    pub fn stream<T: Send + 'static>(
+        &self,
+        items: impl Stream<Item = Result<T>> + Send + 'static,
+        guard: DropGuard,
+    ) -> BoxStream<'static, Result<T>> {
+        let (sender, receiver) = mpsc::channel(1);
+        let task = AbortOnDropHandle::new(self.handle.spawn(async move {
+            let mut items = std::pin::pin!(items);
+            while let Ok(room) = sender.reserve().await
+                && let Some(item) = items.next().await
+            {
+                let has_failed = item.is_err();
+                room.send(item);
+                if has_failed {
+                    break;
+                }
+            }
+        }));
+        let next = |(mut receiver, task, guard): (mpsc::Receiver<Result<T>>, AbortOnDropHandle<()>, _)| async move {
+            match receiver.recv().await {
+                Some(item) => Ok(Some((item?, (receiver, task, guard)))),
+                // A task that panicked must not pass for one that finished.
+                None => task.await.map(|()| None).map_err(Error::internal),
+            }
+        };
+        stream::try_unfold((receiver, task, guard), next).boxed()
+    }
+
+    /// For rows that are held outside DataFusion, to count against the same limit.
+    pub fn reservation(&self, holder: &str) -> MemoryReservation {
+        MemoryConsumer::new(holder).register(&self.state.runtime_env().memory_pool)
+    }
+}
+
+impl Drop for Queries {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}

@@ -1,0 +1,156 @@
+//! Pinning the topics that a statement reads, all at one moment.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::sql::sqlparser::ast::Expr;
+use millrace_engine::LogId;
+use millrace_engine::log::View;
+use millrace_types::time::{Interval, timestamp_to_unix};
+use millrace_types::{CastKind, Error, Result, Scalar, SqlState, Type, array, cast, fixed};
+
+use super::Env;
+use crate::catalog::{Committed, Topic};
+use crate::database::Database;
+use crate::dialect::{self, At};
+use crate::error::ToSql;
+use crate::scan::{Source, Start, Wait};
+use crate::semantics::{Operand, Value};
+use crate::units;
+use crate::write::Writes;
+
+const OFFSET: Type = Type::of(Scalar::Int8);
+const INTERVAL: Type = Type::of(Scalar::Interval);
+
+/// The clause's expressions, each with the type that it takes if it has none.
+pub fn arguments(at: &At) -> impl Iterator<Item = (&Expr, Type)> {
+    let start = match &at.start {
+        dialect::Start::Offset(expr) => Some((expr, OFFSET)),
+        dialect::Start::Timestamp(expr) => Some((expr, Type::TIMESTAMPTZ)),
+        _ => None,
+    };
+    start.into_iter().chain(at.wait.iter().map(|expr| (expr, INTERVAL)))
+}
+
+/// Evaluates an argument of `clause` as `wanted`, or as an array of offsets if it is one.
+async fn argument(env: &Env, writes: &mut Writes, clause: &str, expr: &Expr, wanted: Type) -> Result<Value> {
+    let value = match Operand::recognize(expr)? {
+        Some(operand) => operand.value(wanted, &env.params, &env.context)?,
+        None => super::evaluate(env, writes, &[expr], &[wanted]).await?.swap_remove(0),
+    };
+    let ty = Type { is_array: value.ty.is_array && wanted == OFFSET, ..wanted };
+    // Drivers send strings as text, so text is read as the type that is wanted.
+    let kind = if value.ty.is_string() { CastKind::Explicit } else { CastKind::Assignment };
+    if millrace_types::can_cast(value.ty, ty, kind).is_err() {
+        return Err(SqlState::DATATYPE_MISMATCH
+            .error(format!("argument of {clause} must be type {wanted}, not type {}", value.ty.bare())));
+    }
+    let mut bytes = Vec::new();
+    cast(&value.bytes.ok_or_else(|| is_null(clause))?, value.ty, ty, kind, &env.context, &mut bytes)?;
+    Ok(Value { ty, bytes: Some(bytes) })
+}
+
+fn is_null(clause: &str) -> Error {
+    SqlState::NULL_NOT_ALLOWED.error(format!("argument of {clause} must not be null"))
+}
+
+async fn resolve(env: &Env, writes: &mut Writes, at: &At) -> Result<(Start, Wait)> {
+    let integer = |bytes: Option<&[u8]>| fixed(bytes.ok_or_else(|| is_null("AT OFFSET"))?).map(i64::from_be_bytes);
+    let start = match &at.start {
+        dialect::Start::Earliest => Start::Earliest,
+        dialect::Start::Latest => Start::Latest,
+        dialect::Start::Timestamp(expr) => {
+            let value = argument(env, writes, "AT TIMESTAMP", expr, Type::TIMESTAMPTZ).await?;
+            Start::Timestamp(timestamp_to_unix(integer(value.bytes.as_deref())?))
+        }
+        dialect::Start::Offset(expr) => match argument(env, writes, "AT OFFSET", expr, OFFSET).await? {
+            Value { ty: OFFSET, bytes } => Start::Offset(integer(bytes.as_deref())?),
+            Value { bytes, .. } => Start::Offsets(
+                array::elements(&bytes.unwrap_or_default())?.into_iter().map(integer).collect::<Result<_>>()?,
+            ),
+        },
+    };
+    let wait = match &at.wait {
+        None if at.follow => Wait::Follow,
+        None => Wait::No,
+        Some(expr) => {
+            let interval =
+                Interval::decode(&argument(env, writes, "WAIT", expr, INTERVAL).await?.bytes.unwrap_or_default())?;
+            let micros = units::duration(interval)
+                .ok_or_else(|| SqlState::INVALID_PARAMETER_VALUE.error("the time to WAIT is out of range"))?;
+            Wait::For(Duration::from_micros(micros as u64))
+        }
+    };
+    if wait != Wait::No && env.pinned.is_some() {
+        return Err(Error::unsupported(
+            "WAIT or FOLLOW above Read Committed",
+            "A single snapshot never sees a new row.",
+        ));
+    }
+    Ok((start, wait))
+}
+
+/// Returns None, with `env` brought up to date, if DDL has changed a topic since the statement was bound.
+pub async fn pin(
+    env: &mut Env,
+    writes: &mut Writes,
+    reads: Vec<(Arc<Topic>, Option<&At>)>,
+) -> Result<Option<Vec<Source>>> {
+    let mut sources = Vec::new();
+    for (topic, at) in reads {
+        let at = match at {
+            Some(at) => Some(resolve(env, writes, at).await?),
+            None => None,
+        };
+        if writes.touches(topic.id) {
+            writes.flush().await?;
+        }
+        sources.push(Source {
+            database: env.database.clone(),
+            topic,
+            views: Vec::new(),
+            at,
+            notices: env.notices.clone(),
+        });
+    }
+    let logs: Vec<LogId> = sources.iter().flat_map(|source| source.topic.logs()).collect();
+    let views = match &env.pinned {
+        Some(pinned) => logs.iter().filter_map(|log| pinned.get(log).cloned()).collect(),
+        None if logs.is_empty() => Vec::new(),
+        None => {
+            let snapshot = env.database.engine.snapshot(&logs, writes.transaction()).await.sql()?;
+            let is_current = |topic: &Topic| {
+                env.catalog.edits.touches(topic.id)
+                    || snapshot.metadata.topics.get(&topic.id).is_some_and(|now| now.version == topic.version)
+            };
+            if !sources.iter().all(|source| is_current(&source.topic)) {
+                env.catalog.committed = env.database.committed()?;
+                return Ok(None);
+            }
+            snapshot.views
+        }
+    };
+    let mut views = views.into_iter();
+    for source in &mut sources {
+        source.views.extend(views.by_ref().take(source.topic.config.partitions as usize));
+        for view in &mut source.views {
+            view.start_offset = view.start_offset.max(source.topic.truncated_offset(view.id().partition));
+        }
+    }
+    Ok(Some(sources))
+}
+
+/// The catalog and every partition of it, at one moment.
+pub type Pinned = (Arc<Committed>, Arc<HashMap<LogId, View>>);
+
+pub async fn pin_everything(database: &Database) -> Result<Pinned> {
+    loop {
+        let committed = database.committed()?;
+        let logs: Vec<LogId> = committed.topics().flat_map(|topic| topic.logs()).collect();
+        let snapshot = database.engine.snapshot(&logs, None).await.sql()?;
+        if Arc::ptr_eq(&snapshot.metadata, &committed.metadata) {
+            return Ok((committed, Arc::new(logs.into_iter().zip(snapshot.views).collect())));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Filters on `_partition`, `_offset` and `_timestamp`, as ranges to seek to.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, Operator};
+use millrace_engine::log::View;
+use millrace_engine::{Micros, Offset};
+use millrace_types::{Error, Result};
+
+use super::parquet_rows;
+use crate::catalog::ColumnRef;
+use crate::error::ToSql;
+use crate::history::History;
+
+#[derive(Clone, Debug)]
+pub struct Bounds {
+    partitions: Range<i64>,
+    listed_partitions: Option<BTreeSet<i64>>,
+    offsets: Range<i64>,
+    timestamps: Range<Micros>,
+}
+
+/// `column <operator> value`, with a time in microseconds since 1970.
+pub type Comparison = (ColumnRef, Operator, i64);
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self {
+            partitions: 0..i64::MAX,
+            listed_partitions: None,
+            offsets: 0..i64::MAX,
+            timestamps: Micros::MIN..Micros::MAX,
+        }
+    }
+}
+
+impl Bounds {
+    /// Returns false, and changes nothing, if the comparison is not one that a seek can stand for.
+    pub fn narrow(&mut self, (column, operator, value): Comparison) -> bool {
+        let range = match column {
+            ColumnRef::Partition => &mut self.partitions,
+            ColumnRef::Offset => &mut self.offsets,
+            ColumnRef::Timestamp => &mut self.timestamps,
+            _ => return false,
+        };
+        let allowed = match operator {
+            Operator::Eq => value..value.saturating_add(1),
+            Operator::Gt => value.saturating_add(1)..i64::MAX,
+            Operator::GtEq => value..i64::MAX,
+            Operator::Lt => i64::MIN..value,
+            Operator::LtEq => i64::MIN..value.saturating_add(1),
+            _ => return false,
+        };
+        *range = range.start.max(allowed.start)..range.end.min(allowed.end);
+        true
+    }
+
+    /// Bounds that let through at least what all the filters do.
+    pub fn of(filters: &[Expr]) -> Self {
+        let mut bounds = Self::default();
+        for filter in filters {
+            if let Some(comparison) = comparison(filter) {
+                bounds.narrow(comparison);
+            } else if let Some(listed) = listed_partitions(filter) {
+                bounds.listed_partitions = Some(listed);
+            }
+        }
+        bounds
+    }
+
+    pub fn has_partition(&self, partition: u32) -> bool {
+        let partition = i64::from(partition);
+        self.partitions.contains(&partition)
+            && self.listed_partitions.as_ref().is_none_or(|listed| listed.contains(&partition))
+    }
+
+    pub fn first_offset(&self) -> Offset {
+        self.offsets.start as Offset
+    }
+
+    /// The part of `offsets` that is inside the bounds.
+    pub async fn clamp(&self, history: &Arc<History>, view: &View, offsets: Range<Offset>) -> Result<Range<Offset>> {
+        let (mut start, mut end) =
+            (offsets.start.max(self.first_offset()), offsets.end.min(self.offsets.end.max(0) as Offset));
+        if start < end && self.timestamps.start > Micros::MIN {
+            start = start.max(offset_at(history, view, self.timestamps.start).await?);
+        }
+        if start < end && self.timestamps.end < Micros::MAX {
+            end = end.min(offset_at(history, view, self.timestamps.end).await?);
+        }
+        Ok(start.min(end)..end)
+    }
+}
+
+/// The first offset whose time is `timestamp` or later.
+async fn offset_at(history: &Arc<History>, view: &View, timestamp: Micros) -> Result<Offset> {
+    let files = &view.state.history;
+    match files.get(files.partition_point(|file| file.last_timestamp < timestamp)) {
+        Some(file) if file.first_timestamp >= timestamp => Ok(file.offsets.start),
+        Some(file) if file.offsets.start < view.state.local_offset() => {
+            parquet_rows::offset_at(history, file, timestamp).await
+        }
+        _ if timestamp > view.state.last_timestamp => Ok(view.state.end_offset),
+        _ => {
+            let view = view.clone();
+            tokio::task::spawn_blocking(move || view.local_offset_at(timestamp)).await.map_err(Error::internal)?.sql()
+        }
+    }
+}
+
+fn integer(expr: &Expr) -> Option<i64> {
+    match expr.as_literal()? {
+        ScalarValue::Int32(value) => value.map(i64::from),
+        ScalarValue::Int64(value) | ScalarValue::TimestampMicrosecond(value, Some(_)) => *value,
+        _ => None,
+    }
+}
+
+fn system_column(expr: &Expr) -> Option<ColumnRef> {
+    ColumnRef::system(&expr.try_as_col()?.name)
+}
+
+fn comparison(filter: &Expr) -> Option<Comparison> {
+    let Expr::BinaryExpr(binary) = filter else { return None };
+    match system_column(&binary.left) {
+        Some(column) => Some((column, binary.op, integer(&binary.right)?)),
+        None => Some((system_column(&binary.right)?, binary.op.swap()?, integer(&binary.left)?)),
+    }
+}
+
+/// `_partition IN (…)`, which DataFusion may have spelled out with OR.
+fn listed_partitions(filter: &Expr) -> Option<BTreeSet<i64>> {
+    match filter {
+        Expr::InList(list) if !list.negated && system_column(&list.expr)? == ColumnRef::Partition => {
+            list.list.iter().map(integer).collect()
+        }
+        Expr::BinaryExpr(either) if either.op == Operator::Or => {
+            Some(&listed_partitions(&either.left)? | &listed_partitions(&either.right)?)
+        }
+        _ => match comparison(filter)? {
+            (ColumnRef::Partition, Operator::Eq, partition) => Some(BTreeSet::from([partition])),
+            _ => None,
+        },
+    }
+}

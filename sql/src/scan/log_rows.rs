@@ -1,0 +1,89 @@
+//! Rows read from the log, and their projection into tuples or Arrow.
+
+use std::ops::Range;
+
+use datafusion::arrow::array::RecordBatch;
+use millrace_engine::Offset;
+use millrace_engine::log::{Batch, View};
+use millrace_types::time::timestamp_from_unix;
+use millrace_types::tuple::{self, Field, Rows, RowsBuilder};
+use millrace_types::{Error, Result};
+
+use super::Projection;
+use crate::catalog::ColumnRef;
+use crate::columnar::BatchBuilder;
+use crate::error::ToSql;
+
+const READ_BYTES: usize = 1 << 20;
+/// Rows this near the end were written a moment ago, so reading them does not wait for the disk.
+const FRESH_ROWS: u64 = 1024;
+
+pub struct LogRows {
+    partition: u32,
+    pub batches: Vec<Batch>,
+    /// What was covered. The batches may reach outside it.
+    pub offsets: Range<Offset>,
+}
+
+impl LogRows {
+    /// Reads from the start of `offsets`, about `max_bytes` at most. This blocks on the disk.
+    pub fn read(view: &View, offsets: Range<Offset>, max_bytes: usize) -> Result<Self> {
+        let fetched = view.read(offsets.clone(), max_bytes).sql()?;
+        Ok(Self { partition: view.id().partition, batches: fetched.batches, offsets: offsets.start..fetched.next })
+    }
+
+    pub async fn fetch(view: &View, offsets: Range<Offset>) -> Result<Self> {
+        if view.state.end_offset - offsets.start <= FRESH_ROWS {
+            return Self::read(view, offsets, READ_BYTES);
+        }
+        let view = view.clone();
+        tokio::task::spawn_blocking(move || Self::read(&view, offsets, READ_BYTES)).await.map_err(Error::internal)?
+    }
+
+    fn row_count(&self) -> usize {
+        let inside = |batch: &Batch| {
+            batch.header.end_offset().min(self.offsets.end) - batch.header.first_offset.max(self.offsets.start)
+        };
+        self.batches.iter().map(inside).sum::<u64>() as usize
+    }
+
+    fn for_each(
+        &self,
+        projection: &Projection,
+        mut visit: impl FnMut(&mut dyn ExactSizeIterator<Item = Field<'_>>) -> Result<()>,
+    ) -> Result<()> {
+        let slots = projection.references.iter().filter_map(|column| column.slot()).max().map_or(0, |last| last + 1);
+        let (partition, mut fields) = (self.partition.to_be_bytes(), Vec::with_capacity(slots));
+        for batch in &self.batches {
+            let timestamp = timestamp_from_unix(batch.header.timestamp).to_be_bytes();
+            for (offset, record) in batch.records().filter(|(offset, _)| self.offsets.contains(offset)) {
+                tuple::split_first(record.row, slots, &mut fields)?;
+                let (offset, deleted) = (offset.to_be_bytes(), [u8::from(record.is_tombstone)]);
+                visit(&mut projection.references.iter().map(|column| match *column {
+                    ColumnRef::Slot(slot) => fields.get(slot).copied().unwrap_or_else(|| projection.missing(*column)),
+                    ColumnRef::Partition => Some(&partition[..]),
+                    ColumnRef::Offset => Some(&offset[..]),
+                    ColumnRef::Timestamp => Some(&timestamp[..]),
+                    ColumnRef::Headers => record.headers,
+                    ColumnRef::Deleted => Some(&deleted[..]),
+                }))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn to_arrow(&self, projection: &Projection) -> Result<RecordBatch> {
+        let mut builder = BatchBuilder::new(&projection.columns, projection.zone, self.row_count());
+        self.for_each(projection, |fields| builder.push(fields))?;
+        builder.finish(projection.schema())
+    }
+
+    pub fn to_tuples(&self, projection: &Projection) -> Result<Rows> {
+        let mut rows = RowsBuilder::with_capacity(self.batches.iter().map(|batch| batch.body.len()).sum());
+        self.for_each(projection, |fields| {
+            rows.push(fields);
+            Ok(())
+        })?;
+        Ok(rows.finish())
+    }
+}

@@ -1,0 +1,114 @@
+//! Reading a topic, across both tiers.
+//!
+//! A statement pins one [`View`] of each partition. Within a view, offsets below `converted_offset` are in Parquet
+//! and those from `local_offset` on are in the log; the two overlap. A plain scan takes Parquet wherever it can, and
+//! an ordered read takes the log wherever it can.
+
+mod bounds;
+mod log_rows;
+mod ordered;
+mod parquet_rows;
+mod plain;
+mod provider;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use bounds::Bounds;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+pub use log_rows::LogRows;
+use millrace_engine::Micros;
+use millrace_engine::log::View;
+use millrace_types::time::Zone;
+use millrace_types::tuple::Rows;
+use millrace_types::{Column, Result};
+pub use ordered::{OrderedRead, sleep_until};
+pub use provider::TopicTable;
+
+use crate::catalog::{ColumnRef, Topic};
+use crate::columnar;
+use crate::database::Database;
+use crate::session::Notices;
+
+/// Where an `AT` read starts, with its expressions evaluated.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Start {
+    Earliest,
+    Latest,
+    /// A negative offset counts rows from the end, here and in the next.
+    Offset(i64),
+    Offsets(Vec<i64>),
+    Timestamp(Micros),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    No,
+    /// Until there is a row, for at most this long.
+    For(Duration),
+    Follow,
+}
+
+/// One read of a topic by one statement.
+pub struct Source {
+    pub database: Arc<Database>,
+    pub topic: Arc<Topic>,
+    /// One for each partition.
+    pub views: Vec<View>,
+    /// None for a plain read, which skips open transactions where an `AT` read stops at them.
+    pub at: Option<(Start, Wait)>,
+    pub notices: Notices,
+}
+
+impl std::fmt::Debug for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} at {:?}", self.topic.name, self.at)
+    }
+}
+
+/// The columns that a read wants.
+#[derive(Debug)]
+pub struct Projection {
+    topic: Arc<Topic>,
+    pub references: Vec<ColumnRef>,
+    pub columns: Vec<Column>,
+    zone: Zone,
+}
+
+impl Projection {
+    pub fn new(topic: Arc<Topic>, references: Vec<ColumnRef>, zone: Zone) -> Self {
+        Self { columns: topic.describe(&references), topic, references, zone }
+    }
+
+    fn schema(&self) -> SchemaRef {
+        columnar::schema(&self.columns, self.zone)
+    }
+
+    /// What a row that is older than the column reads as.
+    fn missing(&self, column: ColumnRef) -> Option<&[u8]> {
+        self.topic.schema.slots[column.slot()?].missing.as_deref()
+    }
+}
+
+/// Rows in the form that their tier gives them.
+pub enum Chunk {
+    Log(LogRows),
+    Arrow(RecordBatch),
+}
+
+impl Chunk {
+    pub fn into_rows(self, projection: &Projection) -> Result<Rows> {
+        match self {
+            Self::Log(rows) => rows.to_tuples(projection),
+            Self::Arrow(batch) => columnar::to_rows(&batch, &projection.columns),
+        }
+    }
+
+    pub fn into_arrow(self, projection: &Projection) -> Result<RecordBatch> {
+        match self {
+            Self::Log(rows) => rows.to_arrow(projection),
+            Self::Arrow(batch) => Ok(batch),
+        }
+    }
+}

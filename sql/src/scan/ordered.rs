@@ -1,0 +1,286 @@
+//! The ordered read: each partition's rows by offset, from whichever tier has them, the partitions taking turns.
+//!
+//! Between chunks it holds nothing but offsets and views, so its memory does not grow with the number of partitions
+//! or the slowness of its client.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::PhysicalExpr;
+use futures::Stream;
+use millrace_engine::Offset;
+use millrace_engine::log::View;
+use millrace_types::{Error, Result, SqlState};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::{Bounds, Chunk, LogRows, Projection, Source, Start, Wait, parquet_rows};
+use crate::catalog::{ColumnRef, Topic};
+use crate::database::Database;
+use crate::error::ToSql;
+use crate::history::Detail;
+use crate::session::Severity;
+
+/// What a partition has still to give.
+struct Unread {
+    view: View,
+    offsets: Range<Offset>,
+}
+
+pub struct OrderedRead {
+    database: Arc<Database>,
+    projection: Arc<Projection>,
+    bounds: Bounds,
+    /// Applied here, so that LIMIT and WAIT count only the rows that pass.
+    filter: Option<Arc<dyn PhysicalExpr>>,
+    rows_left: Option<u64>,
+    is_plain: bool,
+    wait: Wait,
+    /// Where each partition goes on from once `unread` is done.
+    positions: Vec<Offset>,
+    first_views: Option<Vec<View>>,
+    unread: VecDeque<Unread>,
+    /// Under a LIMIT: the rows left in the current turn, and the turns left in the round.
+    turn_rows: u64,
+    round_turns: usize,
+    has_given_rows: bool,
+    deadline: Option<Instant>,
+    appends: Option<watch::Receiver<()>>,
+}
+
+impl OrderedRead {
+    pub fn new(
+        source: &Source,
+        projection: Arc<Projection>,
+        mut bounds: Bounds,
+        filter: Option<Arc<dyn PhysicalExpr>>,
+        limit: Option<u64>,
+    ) -> Result<Self> {
+        let (start, wait) = source.at.as_ref().map_or((&Start::Earliest, Wait::No), |(start, wait)| (start, *wait));
+        if let Start::Offsets(offsets) = start
+            && offsets.len() != source.views.len()
+        {
+            let (name, given, partitions) = (&source.topic.name, offsets.len(), source.views.len());
+            return Err(SqlState::INVALID_PARAMETER_VALUE
+                .error(format!("AT OFFSET has {given} offsets, but \"{name}\" has {partitions} partitions")));
+        }
+        if let Start::Timestamp(timestamp) = *start {
+            bounds.narrow((ColumnRef::Timestamp, Operator::GtEq, timestamp));
+            let lost_rows = |view: &View| {
+                bounds.has_partition(view.id().partition) && view.state.trimmed_timestamp >= Some(timestamp)
+            };
+            if source.views.iter().any(lost_rows) {
+                let message = format!("\"{}\" no longer has all its rows from that time on", source.topic.name);
+                source.notices.push(
+                    Severity::Warning,
+                    SqlState::WARNING.error(message).with_detail("The read starts at the earliest that are left."),
+                );
+            }
+        }
+        let from_offset = |view: &View, offset: i64| {
+            Offset::try_from(offset).unwrap_or_else(|_| view.offset_of_last(offset.unsigned_abs()))
+        };
+        let position = |view: &View| match start {
+            Start::Earliest | Start::Timestamp(_) => view.start_offset,
+            Start::Latest => view.offset_of_last(0),
+            Start::Offset(offset) => from_offset(view, *offset),
+            Start::Offsets(offsets) => from_offset(view, offsets[view.id().partition as usize]),
+        };
+        Ok(Self {
+            database: source.database.clone(),
+            projection,
+            bounds,
+            filter,
+            rows_left: limit,
+            is_plain: source.at.is_none(),
+            wait,
+            positions: source.views.iter().map(position).collect(),
+            first_views: Some(source.views.clone()),
+            unread: VecDeque::new(),
+            turn_rows: 0,
+            round_turns: 0,
+            has_given_rows: false,
+            deadline: if let Wait::For(duration) = wait { Instant::now().checked_add(duration) } else { None },
+            appends: None,
+        })
+    }
+
+    pub fn into_stream<T>(self, convert: fn(Chunk, &Projection) -> Result<T>) -> impl Stream<Item = Result<T>> {
+        futures::stream::try_unfold(self, move |mut read| async move {
+            let chunk = read.next().await?.map(|chunk| convert(chunk, &read.projection)).transpose()?;
+            Ok(chunk.map(|chunk| (chunk, read)))
+        })
+    }
+
+    async fn next(&mut self) -> Result<Option<Chunk>> {
+        if let Some(views) = self.first_views.take() {
+            self.begin(views).await?;
+        }
+        while self.rows_left != Some(0) {
+            let Some(mut partition) = self.unread.pop_front() else {
+                if self.wait_for_more().await? { continue } else { break }
+            };
+            let most_rows = self.rows_left.map(|left| self.share_of(left));
+            let (chunk, rows) = self.read(&mut partition, most_rows).await?;
+            self.rows_left = self.rows_left.map(|left| left - rows);
+            self.turn_rows = if partition.offsets.is_empty() { 0 } else { self.turn_rows.saturating_sub(rows) };
+            match (partition.offsets.is_empty(), self.turn_rows) {
+                (true, _) => {}
+                (false, 0) => self.unread.push_back(partition),
+                (false, _) => self.unread.push_front(partition),
+            }
+            if rows > 0 {
+                self.has_given_rows = true;
+                return Ok(Some(chunk));
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(None)
+    }
+
+    /// Each turn of a round may take an equal part of what is left, so what one partition lacks goes to the others.
+    fn share_of(&mut self, rows_left: u64) -> u64 {
+        if self.turn_rows == 0 {
+            if self.round_turns == 0 {
+                self.round_turns = self.unread.len() + 1;
+            }
+            self.turn_rows = rows_left.div_ceil(self.round_turns as u64);
+            self.round_turns -= 1;
+        }
+        self.turn_rows
+    }
+
+    async fn begin(&mut self, views: Vec<View>) -> Result<()> {
+        self.positions.resize(views.len(), 0);
+        for (view, position) in views
+            .into_iter()
+            .zip(&mut self.positions)
+            .filter(|(view, _)| self.bounds.has_partition(view.id().partition))
+        {
+            let from = self.bounds.first_offset().max(*position);
+            if from < view.start_offset {
+                let (name, partition, earliest) = (&self.projection.topic.name, view.id().partition, view.start_offset);
+                let message = format!(
+                    "offset {from} of \"{name}\", partition {partition}, is gone: the earliest offset is {earliest}"
+                );
+                return Err(SqlState::NUMERIC_OUT_OF_RANGE
+                    .error(message)
+                    .with_hint("AT EARLIEST reads the rows that are left."));
+            }
+            let end = if self.is_plain { view.state.end_offset } else { view.stable_offset };
+            let offsets = self.bounds.clamp(&self.database.history, &view, from..end).await?;
+            *position = from.max(end);
+            if !offsets.is_empty() {
+                self.unread.push_back(Unread { view, offsets });
+            }
+        }
+        // With fewer rows than partitions, a fixed order would starve the last ones for a client that polls.
+        if self.rows_left.is_some_and(|rows| rows < self.unread.len() as u64) {
+            self.unread.rotate_left(rand::random_range(0..self.unread.len()));
+        }
+        self.round_turns = 0;
+        Ok(())
+    }
+
+    /// Reads a partition's next chunk, and returns it with its number of rows.
+    async fn read(&self, Unread { view, offsets }: &mut Unread, most_rows: Option<u64>) -> Result<(Chunk, u64)> {
+        let start = offsets.start;
+        let end = most_rows
+            .filter(|_| self.filter.is_none())
+            .map_or(offsets.end, |rows| view.offset_after(offsets.clone(), rows));
+        let (files, local) = (&view.state.history, view.state.local_offset());
+        let chunk = match files.get(files.partition_point(|file| file.offsets.end <= start)) {
+            _ if start >= local => {
+                let rows = LogRows::fetch(view, start..end).await?;
+                offsets.start = rows.offsets.end;
+                Chunk::Log(rows)
+            }
+            Some(file) if file.offsets.start <= start => {
+                offsets.start = view.offset_after(
+                    start..end.min(file.offsets.end),
+                    parquet_rows::rows_per_read(file, &Detail::of(file)?),
+                );
+                let rows = parquet_rows::row_numbers(view, file, start..offsets.start);
+                Chunk::Arrow(parquet_rows::read(&self.database.history, file, rows, &self.projection).await?)
+            }
+            // Only aborted rows lie between files.
+            later => {
+                offsets.start = later.map_or(local, |file| file.offsets.start).min(local).min(end);
+                Chunk::Arrow(RecordBatch::new_empty(self.projection.schema()))
+            }
+        };
+        let Some(filter) = &self.filter else { return Ok((chunk, view.count(start..offsets.start))) };
+        let batch = chunk.into_arrow(&self.projection)?;
+        let passes = filter.evaluate(&batch).and_then(|passes| passes.into_array(batch.num_rows())).sql()?;
+        let passes = passes.as_boolean_opt().ok_or_else(|| Error::internal("a filter is not boolean"))?;
+        let mut passing = (0..passes.len()).zip(passes).filter(|(_, passes)| *passes == Some(true));
+        let used = most_rows
+            .and_then(|rows| passing.nth(rows as usize))
+            .map_or(batch.num_rows(), |(first_unwanted, _)| first_unwanted);
+        if used < batch.num_rows() {
+            offsets.start = view.offset_after(start..offsets.start, used as u64);
+        }
+        let kept = filter_record_batch(&batch.slice(0, used), &passes.slice(0, used)).sql()?;
+        let rows = kept.num_rows() as u64;
+        Ok((Chunk::Arrow(kept), rows))
+    }
+
+    /// Takes new views once there may be more to read. Returns false if the read is over.
+    async fn wait_for_more(&mut self) -> Result<bool> {
+        let is_over = match self.wait {
+            Wait::No => true,
+            Wait::For(_) => self.has_given_rows || self.deadline.is_some_and(|deadline| deadline <= Instant::now()),
+            Wait::Follow => false,
+        };
+        if is_over {
+            return Ok(false);
+        }
+        let (engine, id) = (self.database.engine.clone(), self.projection.topic.id);
+        let mut changes = engine.watch_metadata();
+        let topic = self.current_topic()?;
+        match &mut self.appends {
+            // Rows may have come since the first views were taken, so look once more before sleeping.
+            None => self.appends = Some(engine.store.subscribe(id)),
+            Some(_) if topic.config.partitions as usize > self.positions.len() => {}
+            Some(appends) => tokio::select! {
+                _ = appends.changed() => {}
+                _ = changes.changed() => {}
+                () = sleep_until(self.deadline) => {}
+            },
+        }
+        let snapshot = engine.snapshot(&self.current_topic()?.logs().collect::<Vec<_>>(), None).await.sql()?;
+        self.current_topic()?;
+        self.begin(snapshot.views).await.map(|()| true)
+    }
+
+    /// The topic as it is now, unless it has lost a column that this read gives.
+    fn current_topic(&self) -> Result<Arc<Topic>> {
+        let (old, catalog) = (&self.projection.topic, self.database.committed()?);
+        let Some(topic) = catalog.get(old.id) else {
+            let is_gone = catalog.metadata.is_gone(old.id);
+            return if is_gone {
+                Err(SqlState::UNDEFINED_TABLE.error(format!("topic \"{}\" was dropped", old.name)))
+            } else {
+                Ok(old.clone())
+            };
+        };
+        let slots = self.projection.references.iter().filter_map(|column| topic.schema.slots.get(column.slot()?));
+        match slots.into_iter().find(|column| column.is_dropped) {
+            Some(column) => {
+                Err(SqlState::UNDEFINED_COLUMN.error(format!("column \"{}\" was dropped during the read", column.name)))
+            }
+            None => Ok(topic.clone()),
+        }
+    }
+}
+
+pub async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}

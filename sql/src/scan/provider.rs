@@ -1,0 +1,146 @@
+//! A topic as a DataFusion table.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, Result as DfResult};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{TryStreamExt, stream};
+use millrace_types::time::Zone;
+use millrace_types::{Error, Result};
+
+use super::{Bounds, Chunk, OrderedRead, Projection, Source, Wait, plain};
+use crate::catalog::Topic;
+use crate::error::{ToSql, external};
+
+#[derive(Debug)]
+pub struct TopicTable {
+    all: Projection,
+    schema: SchemaRef,
+    /// None when the query is only being described.
+    source: Option<Arc<Source>>,
+}
+
+impl TopicTable {
+    pub fn new(topic: Arc<Topic>, zone: Zone, source: Option<Source>) -> Self {
+        let all = Projection::new(topic.clone(), topic.schema.all_columns(), zone);
+        Self { schema: all.schema(), all, source: source.map(Arc::new) }
+    }
+
+    fn project(&self, indexes: &[usize]) -> Arc<Projection> {
+        let references = indexes.iter().map(|index| self.all.references[*index]).collect();
+        Arc::new(Projection::new(self.all.topic.clone(), references, self.all.zone))
+    }
+
+    async fn plan(
+        &self,
+        session: &dyn Session,
+        mut indexes: Vec<usize>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let source = self.source.clone().ok_or_else(|| Error::internal("a described query was run"))?;
+        let bounds = Bounds::of(filters);
+        let Some((_, wait)) = source.at else {
+            return plain::plan(&source, self.project(&indexes), &bounds, session).await;
+        };
+        let outputs: Vec<usize> = (0..indexes.len()).collect();
+        for column in filters.iter().flat_map(Expr::column_refs) {
+            let index = self.schema.index_of(&column.name).sql()?;
+            indexes.extend(Some(index).filter(|index| !indexes.contains(index)));
+        }
+        let projection = self.project(&indexes);
+        let schema = projection.schema();
+        let compile = |filter| session.create_physical_expr(filter, &DFSchema::try_from(schema.clone())?);
+        let filter = conjunction(filters.to_vec()).map(compile).transpose().sql()?;
+        let leaf = OrderedLeaf {
+            schema: schema.clone(),
+            source,
+            projection,
+            bounds,
+            filter,
+            limit: limit.map(|rows| rows as u64),
+        };
+        Ok(Arc::new(
+            StreamingTableExec::try_new(schema, vec![Arc::new(leaf)], Some(&outputs), [], wait == Wait::Follow, limit)
+                .sql()?,
+        ))
+    }
+}
+
+#[async_trait]
+impl TableProvider for TopicTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
+        let is_ordered = self.source.as_ref().is_some_and(|source| source.at.is_some());
+        let needs_more = |expr: &Expr| {
+            Ok(matches!(
+                expr,
+                Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::OuterReferenceColumn(..)
+            ))
+        };
+        let support = |filter: &&Expr| {
+            Ok(match (filter.exists(needs_more)?, is_ordered) {
+                (true, _) => TableProviderFilterPushDown::Unsupported,
+                (false, true) => TableProviderFilterPushDown::Exact,
+                (false, false) => TableProviderFilterPushDown::Inexact,
+            })
+        };
+        filters.iter().map(support).collect()
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> DfResult<Arc<dyn ExecutionPlan>> {
+        let indexes = projection.cloned().unwrap_or_else(|| (0..self.all.columns.len()).collect());
+        self.plan(session, indexes, filters, limit).await.map_err(external)
+    }
+}
+
+#[derive(Debug)]
+struct OrderedLeaf {
+    schema: SchemaRef,
+    source: Arc<Source>,
+    projection: Arc<Projection>,
+    bounds: Bounds,
+    filter: Option<Arc<dyn PhysicalExpr>>,
+    limit: Option<u64>,
+}
+
+impl PartitionStream for OrderedLeaf {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let read = OrderedRead::new(
+            &self.source,
+            self.projection.clone(),
+            self.bounds.clone(),
+            self.filter.clone(),
+            self.limit,
+        );
+        let batches = stream::iter([read.map(|read| read.into_stream(Chunk::into_arrow))]).try_flatten();
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.map_err(external)))
+    }
+}

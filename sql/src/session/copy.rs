@@ -1,0 +1,100 @@
+//! COPY in and out.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use millrace_types::copy::{CopyFormat, Options, Reader, Writer};
+use millrace_types::{Format, Result};
+
+use super::client::Link;
+use super::{Reply, Session};
+use crate::dialect::{Copy, CopySubject};
+use crate::query::{self, Env};
+use crate::semantics::Param;
+use crate::write::{Producer, RowError, copy_options};
+
+/// Rows are produced in chunks of about this size, however small the client's messages are.
+const CHUNK_BYTES: usize = 128 << 10;
+
+fn wire_format(options: &Options) -> Format {
+    if options.format == CopyFormat::Binary { Format::Binary } else { Format::Text }
+}
+
+impl Session {
+    /// Returns the number of rows.
+    pub(super) async fn copy(&mut self, copy: &Copy, params: Arc<[Param]>, link: &mut Link<'_>) -> Result<usize> {
+        match &copy.subject {
+            CopySubject::In { topic, columns } => {
+                let env = self.write_env("COPY FROM", params)?;
+                let topic = env.catalog.topic(topic)?;
+                let targets = Producer::targets(&topic, columns)?;
+                let options = copy_options(&copy.options, &topic.describe(&targets), true)?;
+                let producer = Producer::new(&env, topic, &targets, options.format == CopyFormat::Jsonl)?;
+                self.copy_in(&env, &producer, options, link).await
+            }
+            CopySubject::Out(query) => {
+                let env = self.query_env(params, link).await?;
+                let mut results = link.wait(query::run(&env, &mut self.txn().work.writes, query, &[])).await?;
+                let options = copy_options(&copy.options, &results.columns, false)?;
+                let is_binary = options.format == CopyFormat::Binary;
+                link.send_rows(Reply::CopyOut(wire_format(&options), results.columns.len())).await?;
+                let writer = Writer::new(results.columns.to_vec(), options, env.context);
+                // Some drivers expect the binary header in one message with the first row, as Postgres sends it.
+                let mut header = writer.header();
+                if !is_binary && !header.is_empty() {
+                    link.send(Reply::CopyData(&std::mem::take(&mut header)))?;
+                }
+                let mut count = 0;
+                while let Some(mut rows) = link.wait(results.rows.try_next()).await? {
+                    count += rows.len();
+                    if !header.is_empty() && !rows.is_empty() {
+                        writer.row(rows.get(0), &mut header)?;
+                        link.send(Reply::CopyData(&std::mem::take(&mut header)))?;
+                        rows = rows.slice(1..rows.len());
+                    }
+                    link.send_rows(Reply::CopyRows(&rows, &writer)).await?;
+                    tokio::task::coop::consume_budget().await;
+                }
+                if is_binary {
+                    link.send(Reply::CopyData(&[&header, writer.trailer()].concat()))?;
+                }
+                link.send(Reply::CopyDone).map(|()| count)
+            }
+        }
+    }
+
+    async fn copy_in(
+        &mut self,
+        env: &Env,
+        producer: &Producer,
+        options: Options,
+        link: &mut Link<'_>,
+    ) -> Result<usize> {
+        link.send(Reply::CopyIn(wire_format(&options), producer.inputs.len()))?;
+        link.flush().await?;
+        let (name, max_row_bytes) = (&producer.topic.name, self.database.limits.max_row_bytes);
+        let mut reader = Reader::new(name, producer.inputs.clone(), options, env.context, max_row_bytes);
+        let (mut count, mut unread, mut is_done, mut deadline) = (0, Bytes::new(), false, None);
+        while !is_done {
+            if unread.is_empty() {
+                let data = link.copy_data(deadline).await?;
+                (is_done, unread) = (data.is_none(), data.unwrap_or_default());
+            }
+            if is_done { reader.finish() } else { reader.push(&unread.split_to(unread.len().min(CHUNK_BYTES))) }?;
+            if is_done || reader.ready_bytes() >= CHUNK_BYTES {
+                let (chunk, writes) = (reader.take(), &mut self.txn().work.writes);
+                producer.produce(env, writes, &chunk.rows, &chunk.omitted, false).map_err(|RowError(error, row)| {
+                    match row {
+                        Some(row) => error.with_context(format!("COPY {name}, line {}", chunk.lines[row])),
+                        None => error,
+                    }
+                })?;
+                count += chunk.rows.len();
+                link.wait(writes.relieve()).await?;
+                deadline = self.transaction_deadline();
+            }
+        }
+        Ok(count)
+    }
+}

@@ -1,0 +1,251 @@
+//! Starting a statement of each kind.
+
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast::Expr;
+use millrace_types::tuple::RowsBuilder;
+use millrace_types::{CastKind, Column, Format, Result, SqlState, Type, can_cast, cast};
+
+use super::client::Link;
+use super::portal::Tag;
+use super::prepare::Prepared;
+use super::{Session, TransactionStatus};
+use crate::dialect::{Ddl, Insert, Statement};
+use crate::query::{self, Env, Results};
+use crate::semantics::Param;
+use crate::write::InsertPlan;
+
+pub(super) enum Started {
+    /// With its command tag.
+    Done(String),
+    Rows(Results, Tag),
+    /// This many rows are to come from the named cursor.
+    Fetch(String, u64),
+}
+
+impl Session {
+    /// `commits` says that the statement ends an implicit transaction.
+    pub(super) async fn start(
+        &mut self,
+        prepared: &Prepared,
+        statement: &Statement,
+        params: Arc<[Param]>,
+        commits: bool,
+        link: &mut Link<'_>,
+    ) -> Result<Started> {
+        match statement {
+            Statement::Insert(insert) => self.insert(prepared, insert, params, commits, link).await,
+            // Boxed, so that the future of a plain INSERT stays small.
+            _ => Box::pin(self.start_other(statement, params, commits, link)).await,
+        }
+    }
+
+    async fn start_other(
+        &mut self,
+        statement: &Statement,
+        params: Arc<[Param]>,
+        commits: bool,
+        link: &mut Link<'_>,
+    ) -> Result<Started> {
+        let tag = match statement {
+            Statement::Query(query) => {
+                let env = self.query_env(params, link).await?;
+                let results = link.wait(query::run(&env, &mut self.txn().work.writes, query, &[])).await?;
+                return Ok(Started::Rows(results, Tag::Counted("SELECT")));
+            }
+            Statement::Explain { query, analyze, verbose } => {
+                let env = self.query_env(params, link).await?;
+                let results =
+                    link.wait(query::explain(&env, &mut self.txn().work.writes, query, *analyze, *verbose)).await?;
+                return Ok(Started::Rows(results, Tag::Fixed("EXPLAIN".into())));
+            }
+            Statement::Show(name) => return Ok(Started::Rows(self.show(name.as_deref())?, Tag::Fixed("SHOW".into()))),
+            Statement::Fetch { cursor, direction, is_move } => {
+                return self.fetch(cursor, *direction, *is_move, link).await;
+            }
+            Statement::Execute { name, arguments } => {
+                return self.execute_named(name, arguments, params, commits, link).await;
+            }
+            Statement::Copy(copy) => {
+                return self.copy(copy, params, link).await.map(|rows| Started::Done(format!("COPY {rows}")));
+            }
+            Statement::Ddl(ddl) => return self.ddl(ddl, commits, link).await.map(Started::Done),
+            Statement::Insert(_) => unreachable!("`start` runs it"),
+            Statement::Unsupported(error) => return Err(error.clone()),
+            Statement::Modify { relation, verb } => {
+                let name = &self.env(params)?.catalog.topic(relation)?.name;
+                let error =
+                    SqlState::WRONG_OBJECT_TYPE.error(format!("cannot {verb} topic \"{name}\": its rows never change"));
+                return Err(error.with_hint("Insert a new row. TRUNCATE, or a bare DELETE, removes all rows."));
+            }
+            Statement::Transaction(command) => self.transaction_command(command).await?,
+            Statement::Set { name, value, is_local, tag } => {
+                if *is_local {
+                    self.warn_outside_block("SET LOCAL");
+                }
+                self.set(name, value.as_deref(), *is_local).map(|()| *tag)?
+            }
+            Statement::ResetAll => {
+                self.reset_all();
+                "RESET"
+            }
+            Statement::Prepare { name, types, statement, parameters } => {
+                let types = types.iter().map(|ty| Some(ty.bare())).collect();
+                self.prepare(name, Some(Statement::clone(statement)), types, *parameters, link)
+                    .await
+                    .map(|()| "PREPARE")?
+            }
+            Statement::Deallocate(Some(name)) => {
+                self.statement(name)?;
+                self.close_statement(name);
+                "DEALLOCATE"
+            }
+            Statement::Deallocate(None) => {
+                self.statements.retain(|name, _| name.is_empty());
+                "DEALLOCATE ALL"
+            }
+            Statement::Declare(declare) => self.declare(declare, params, link).await.map(|()| "DECLARE CURSOR")?,
+            Statement::Close(Some(name)) => self.close_cursor(name).map(|()| "CLOSE CURSOR")?,
+            Statement::Close(None) => {
+                self.portals.clear();
+                "CLOSE CURSOR ALL"
+            }
+            Statement::DiscardAll => {
+                if self.status() != TransactionStatus::Idle || self.txn().is_script {
+                    return Err(SqlState::ACTIVE_TRANSACTION.error("DISCARD ALL cannot run inside a transaction block"));
+                }
+                self.portals.clear();
+                self.statements.retain(|name, _| name.is_empty());
+                self.reset_all();
+                "DISCARD ALL"
+            }
+            Statement::Checkpoint => link.wait(self.database.catch_up()).await.map(|()| "CHECKPOINT")?,
+            Statement::NoWork { tag, relations } => {
+                let catalog = self.env(params)?.catalog;
+                relations.iter().try_for_each(|name| catalog.topic(name).map(drop)).map(|()| *tag)?
+            }
+        };
+        Ok(Started::Done(tag.into()))
+    }
+
+    /// A transaction above Read Committed takes its snapshot at its first query.
+    pub(super) async fn query_env(&mut self, params: Arc<[Param]>, link: &mut Link<'_>) -> Result<Env> {
+        if !std::mem::replace(&mut self.txn().has_queried, true) && self.settings.current.has_one_snapshot {
+            self.txn().pinned = Some(link.wait(query::pin_everything(&self.database)).await?);
+        }
+        self.env(params)
+    }
+
+    pub(super) fn write_env(&mut self, verb: &str, params: Arc<[Param]>) -> Result<Env> {
+        self.check_writable(verb)?;
+        self.txn().has_queried = true;
+        self.env(params)
+    }
+
+    async fn insert(
+        &mut self,
+        prepared: &Prepared,
+        insert: &Insert,
+        params: Arc<[Param]>,
+        commits: bool,
+        link: &mut Link<'_>,
+    ) -> Result<Started> {
+        let env = self.write_env("INSERT", params)?;
+        let cached = prepared.insert_plan.lock().clone().filter(|plan| plan.is_current(&env, insert));
+        let plan = match cached {
+            Some(plan) => plan,
+            None => {
+                let plan = Arc::new(link.wait(Box::pin(InsertPlan::new(&env, insert))).await?);
+                prepared.insert_plan.lock().insert(plan).clone()
+            }
+        };
+        let writes = &mut self.txn().work.writes;
+        let inserted = link.wait(plan.run(&env, writes)).await?;
+        let tag = format!("INSERT 0 {}", inserted.count);
+        let Some(returning) = plan.returning() else { return Ok(Started::Done(tag)) };
+        // A client must not get an error for rows that were stored, or rows of another type than it was promised.
+        let is_as_promised = prepared.columns.as_ref().is_none_or(|promised| *promised == returning.columns);
+        let sent = if commits && !returning.can_fail() && is_as_promised {
+            self.commit().await?
+        } else {
+            link.wait(writes.flush()).await?;
+            writes.sent.take().unwrap_or_default()
+        };
+        Ok(Started::Rows(inserted.returned(returning, &sent)?, Tag::Fixed(tag)))
+    }
+
+    async fn ddl(&mut self, ddl: &Ddl, commits: bool, link: &mut Link<'_>) -> Result<String> {
+        let database = self.database.clone();
+        // TRUNCATE may wait for other transactions, and would hold all DDL up meanwhile.
+        let takes_turn = commits && !matches!(ddl, Ddl::Truncate(_) | Ddl::DeleteAll(_));
+        let _turn =
+            if takes_turn { Some(link.wait(async { Ok(database.ddl_turn.lock().await) }).await?) } else { None };
+        let env = self.write_env("DDL", Arc::default())?;
+        let tag = link.wait(self.txn().work.run(env, ddl)).await?;
+        if commits {
+            self.commit().await?;
+        }
+        Ok(tag)
+    }
+
+    async fn execute_named(
+        &mut self,
+        name: &str,
+        arguments: &[Expr],
+        params: Arc<[Param]>,
+        commits: bool,
+        link: &mut Link<'_>,
+    ) -> Result<Started> {
+        let (prepared, env) = (self.statement(name)?, self.env(params)?);
+        let Some(statement) =
+            prepared.statement.as_ref().filter(|statement| !matches!(statement, Statement::Execute { .. }))
+        else {
+            return Err(
+                SqlState::WRONG_STATE.error(format!("prepared statement \"{name}\" cannot be run with EXECUTE"))
+            );
+        };
+        if arguments.len() != prepared.types.len() {
+            return Err(
+                SqlState::SYNTAX_ERROR.error(format!("wrong number of parameters for prepared statement \"{name}\""))
+            );
+        }
+        let types: Vec<Type> = prepared.types.iter().map(|ty| ty.unwrap_or(Type::TEXT)).collect();
+        let values = link
+            .wait(query::evaluate(&env, &mut self.txn().work.writes, &arguments.iter().collect::<Vec<_>>(), &types))
+            .await?;
+        let mut params = Vec::new();
+        for (value, (to, ty)) in values.into_iter().zip(types.into_iter().zip(&prepared.types)) {
+            can_cast(value.ty, to, CastKind::Assignment)
+                .map_err(|error| SqlState::DATATYPE_MISMATCH.error(error.to_string()))?;
+            let mut bytes = Vec::new();
+            let converted =
+                value.bytes.map(|given| cast(&given, value.ty, to, CastKind::Assignment, &env.context, &mut bytes));
+            params.push(Param {
+                ty: *ty,
+                format: Format::Binary,
+                value: converted.transpose()?.map(|()| bytes.into()),
+            });
+        }
+        Box::pin(self.start(&prepared, statement, params.into(), commits, link)).await
+    }
+
+    pub(super) fn show(&self, name: Option<&str>) -> Result<Results> {
+        let (settings, mut rows) = (&self.settings.current, RowsBuilder::default());
+        let names = match name.map(|name| settings.show(name)).transpose()? {
+            Some((name, value)) => {
+                rows.push([Some(value.as_bytes())]);
+                vec![name]
+            }
+            None => {
+                settings
+                    .all()
+                    .for_each(|(name, value, _)| rows.push([Some(name.as_bytes()), Some(value.as_bytes()), None]));
+                ["name", "setting", "description"].map(String::from).into()
+            }
+        };
+        Ok(Results::ready(
+            names.into_iter().map(|name| Column::new(name, Type::TEXT)).collect::<Vec<_>>(),
+            vec![rows.finish()],
+        ))
+    }
+}

@@ -1,0 +1,171 @@
+//! One connection's state: settings, the transaction, prepared statements and portals.
+//!
+//! The methods mirror the protocol's messages. When one returns an error, the caller must call [`Session::fail`].
+
+mod client;
+mod copy;
+mod execute;
+mod portal;
+mod prepare;
+mod settings;
+mod transaction;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use client::Link;
+pub use client::{Client, Interrupt, Notices, Reply, Severity};
+use millrace_types::time::timestamp_from_unix;
+use millrace_types::{Context, Format, Result};
+use portal::Portal;
+use prepare::Prepared;
+pub use settings::{SERVER_VERSION, Settings, is_utf8};
+use tokio::time::Instant;
+pub use transaction::TransactionStatus;
+use transaction::Txn;
+
+use crate::catalog::Catalog;
+use crate::database::Database;
+use crate::dialect;
+use crate::query::Env;
+use crate::semantics::Param;
+
+pub struct Identity {
+    pub pid: i32,
+    pub user: String,
+    pub database: String,
+}
+
+/// A transaction rolls these back.
+#[derive(Clone)]
+struct SettingScopes {
+    current: Arc<Settings>,
+    /// Without what SET LOCAL did.
+    lasting: Arc<Settings>,
+}
+
+pub struct Session {
+    database: Arc<Database>,
+    identity: Arc<Identity>,
+    interrupt: Arc<Interrupt>,
+    notices: Notices,
+    /// What RESET goes back to.
+    initial: Arc<Settings>,
+    settings: SettingScopes,
+    /// What the client was last told.
+    reported: Option<Arc<Settings>>,
+    txn: Option<Txn>,
+    statements: HashMap<String, Arc<Prepared>>,
+    portals: HashMap<String, Portal>,
+    portals_made: u64,
+}
+
+impl Session {
+    /// `options` are the settings of the startup message.
+    pub fn new(
+        database: Arc<Database>,
+        identity: Identity,
+        options: &[(String, String)],
+        interrupt: Arc<Interrupt>,
+    ) -> Result<Self> {
+        let (defaults, mut initial) = (Settings::default(), Settings::default());
+        options.iter().try_for_each(|(name, value)| initial.set(&name.to_ascii_lowercase(), Some(value), &defaults))?;
+        let initial = Arc::new(initial);
+        Ok(Self {
+            database,
+            identity: Arc::new(identity),
+            interrupt,
+            notices: Notices::default(),
+            settings: SettingScopes { current: initial.clone(), lasting: initial.clone() },
+            initial,
+            reported: None,
+            txn: None,
+            statements: HashMap::new(),
+            portals: HashMap::new(),
+            portals_made: 0,
+        })
+    }
+
+    /// Runs the statements of a Query message. Unless they say otherwise, they are one transaction.
+    pub async fn simple_query(&mut self, sql: &str, client: &mut dyn Client) -> Result<()> {
+        self.statements.remove("");
+        self.portals.remove("");
+        let statements = dialect::parse(sql, self.database.limits.max_nesting)?.statements;
+        let count = statements.len();
+        for (index, statement) in statements.into_iter().enumerate() {
+            self.txn().is_script = count > 1;
+            let mut portal = self.new_portal(Arc::new(Prepared::unplanned(statement)), Arc::default(), None);
+            self.run_portal(&mut portal, u64::MAX, index + 1 == count, client).await?;
+        }
+        if count == 0 {
+            client.send(Reply::EmptyQuery)?;
+        }
+        self.sync().await
+    }
+
+    /// Sends the notices that are waiting, and the settings that have changed.
+    pub fn report(&mut self, client: &mut dyn Client) -> Result<()> {
+        self.send_notices(&mut |reply| client.send(reply))?;
+        let current = &self.settings.current;
+        if !self.reported.as_ref().is_some_and(|reported| Arc::ptr_eq(reported, current)) {
+            let mut before = self.reported.iter().flat_map(|reported| reported.all());
+            for setting @ (name, value, is_reported) in current.all() {
+                if before.next() != Some(setting) && is_reported {
+                    client.send(Reply::ParameterStatus(name, value))?;
+                }
+            }
+            drop(before);
+            self.reported = Some(current.clone());
+        }
+        Ok(())
+    }
+
+    fn send_notices(&self, send: &mut dyn FnMut(Reply<'_>) -> Result<()>) -> Result<()> {
+        let wanted = self.notices.take().into_iter().filter(|(severity, _)| self.settings.current.wants(*severity));
+        wanted.into_iter().try_for_each(|(severity, notice)| send(Reply::Report(severity, &notice)))
+    }
+
+    fn link<'a>(&self, client: &'a mut dyn Client) -> Link<'a> {
+        let timed_out: fn() -> _ =
+            || millrace_types::SqlState::QUERY_CANCELED.error("canceling statement due to statement timeout");
+        let statement = self.settings.current.statement_timeout.map(|timeout| (Instant::now() + timeout, timed_out));
+        Link::new(
+            client,
+            self.interrupt.clone(),
+            statement.into_iter().chain(self.transaction_deadline()).min_by_key(|(at, _)| *at),
+        )
+    }
+
+    fn context(&mut self) -> Context {
+        let now = timestamp_from_unix(self.txn().started_at);
+        Context { zone: self.settings.current.zone, now, max_nesting: self.database.limits.max_nesting }
+    }
+
+    fn env(&mut self, params: Arc<[Param]>) -> Result<Env> {
+        let (context, settings) = (self.context(), self.settings.current.clone());
+        let txn = self.txn();
+        let (edits, pinned) = (txn.work.edits.clone(), txn.pinned.clone());
+        let committed =
+            pinned.as_ref().map_or_else(|| self.database.committed(), |(committed, _)| Ok(committed.clone()))?;
+        Ok(Env {
+            database: self.database.clone(),
+            catalog: Catalog { committed, edits, search_path: settings.search_path.clone() },
+            settings,
+            identity: self.identity.clone(),
+            context,
+            params,
+            inferred: Arc::default(),
+            pinned: pinned.map(|(_, views)| views),
+            notices: self.notices.clone(),
+        })
+    }
+}
+
+/// Spreads the protocol's list of formats over `count` items: none means text, and one is for all.
+fn each_format(formats: &[Format], count: usize) -> Option<Vec<Format>> {
+    match formats {
+        [] => Some(vec![Format::Text; count]),
+        [format] => Some(vec![*format; count]),
+        _ => (formats.len() == count).then(|| formats.to_vec()),
+    }
+}

@@ -1,0 +1,258 @@
+//! What SET and SHOW know. A value that would change results in a way that Millrace cannot honour is refused.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_engine::txn::Acks;
+use millrace_types::time::Zone;
+use millrace_types::{Error, Result, SqlState};
+
+use super::Severity;
+use crate::catalog::PUBLIC;
+use crate::catalog::options::parse_bool;
+
+pub const SERVER_VERSION: &str = "15.0";
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Fixed,
+    Text,
+    Bool,
+    Millis,
+    /// One of these, and nothing else exists.
+    Choice(&'static [&'static str]),
+    /// Postgres has other values. Any of these means the default.
+    Only(&'static [&'static str]),
+    Zone,
+}
+
+struct Known {
+    name: &'static str,
+    default: &'static str,
+    kind: Kind,
+    /// The client is told of each change.
+    is_reported: bool,
+}
+
+const ISOLATIONS: Kind = Kind::Choice(&["read committed", "read uncommitted", "repeatable read", "serializable"]);
+const UTF8: &[&str] = &["utf8", "utf-8", "unicode"];
+
+const fn quiet(name: &'static str, default: &'static str, kind: Kind) -> Known {
+    Known { name, default, kind, is_reported: false }
+}
+
+const fn reported(name: &'static str, default: &'static str, kind: Kind) -> Known {
+    Known { name, default, kind, is_reported: true }
+}
+
+const KNOWN: &[Known] = &[
+    quiet("acks", "all", Kind::Choice(&["all", "leader", "1", "none", "0"])),
+    reported("application_name", "", Kind::Text),
+    quiet("bytea_output", "hex", Kind::Only(&["hex"])),
+    // SQL_ASCII, which psql asks for in the C locale, means that no conversion is wanted.
+    reported("client_encoding", "UTF8", Kind::Only(&["utf8", "utf-8", "unicode", "'utf-8'", "sql_ascii"])),
+    quiet(
+        "client_min_messages",
+        "notice",
+        Kind::Choice(&["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"]),
+    ),
+    reported("DateStyle", "ISO, MDY", Kind::Only(&["iso", "iso, mdy", "iso,mdy", "iso, us", "mdy", "us"])),
+    quiet("default_transaction_deferrable", "off", Kind::Bool),
+    quiet("default_transaction_isolation", "read committed", ISOLATIONS),
+    reported("default_transaction_read_only", "off", Kind::Bool),
+    quiet("extra_float_digits", "1", Kind::Choice(&["1", "2", "3"])),
+    quiet("idle_in_transaction_session_timeout", "1min", Kind::Millis),
+    reported("in_hot_standby", "off", Kind::Fixed),
+    reported("integer_datetimes", "on", Kind::Fixed),
+    reported("IntervalStyle", "postgres", Kind::Only(&["postgres"])),
+    reported("is_superuser", "on", Kind::Fixed),
+    quiet("jit", "off", Kind::Only(&["off", "false", "0"])),
+    quiet("lc_collate", "C", Kind::Fixed),
+    quiet("lock_timeout", "0", Kind::Millis),
+    quiet("max_identifier_length", "63", Kind::Fixed),
+    quiet("search_path", "\"$user\", public", Kind::Text),
+    reported("server_encoding", "UTF8", Kind::Fixed),
+    reported("server_version", SERVER_VERSION, Kind::Fixed),
+    quiet("server_version_num", "150000", Kind::Fixed),
+    reported("session_authorization", "millrace", Kind::Only(&["millrace"])),
+    reported("standard_conforming_strings", "on", Kind::Only(&["on", "true", "1"])),
+    quiet("statement_timeout", "0", Kind::Millis),
+    quiet("synchronous_commit", "on", Kind::Only(&["on", "true", "1"])),
+    reported("TimeZone", "UTC", Kind::Zone),
+    quiet("transaction_deferrable", "off", Kind::Bool),
+    quiet("transaction_isolation", "read committed", ISOLATIONS),
+    quiet("transaction_read_only", "off", Kind::Bool),
+    quiet("transaction_timeout", "1h", Kind::Millis),
+    quiet("unavailable_timeout", "15s", Kind::Millis),
+];
+
+const TIME_UNITS: [(&str, f64); 6] =
+    [("d", 86_400_000.0), ("h", 3_600_000.0), ("min", 60_000.0), ("s", 1000.0), ("ms", 1.0), ("us", 0.001)];
+
+pub fn is_utf8(encoding: &str) -> bool {
+    UTF8.iter().any(|name| name.eq_ignore_ascii_case(encoding))
+}
+
+fn known(name: &str) -> Option<&'static Known> {
+    KNOWN.iter().find(|known| known.name.eq_ignore_ascii_case(name))
+}
+
+fn unrecognized(name: &str) -> Error {
+    SqlState::UNDEFINED_OBJECT.error(format!("unrecognized configuration parameter \"{name}\""))
+}
+
+fn parse_millis(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let size = if unit.is_empty() { 1.0 } else { TIME_UNITS.iter().find(|(name, _)| *name == unit.trim())?.1 };
+    let millis = (number.trim().parse::<f64>().ok()? * size).round();
+    (0.0..=f64::from(i32::MAX)).contains(&millis).then_some(millis as u64)
+}
+
+fn show_millis(millis: u64) -> String {
+    let unit = TIME_UNITS.iter().find(|(_, size)| millis > 0 && millis as f64 % size == 0.0);
+    unit.map_or_else(|| "0".into(), |(name, size)| format!("{}{name}", millis as f64 / size))
+}
+
+impl Known {
+    /// The value as SHOW will give it.
+    fn accept(&self, value: &str) -> Result<String> {
+        let (name, lower) = (self.name, value.to_ascii_lowercase());
+        let accepted = match self.kind {
+            Kind::Fixed => {
+                return Err(SqlState::CANNOT_CHANGE_SETTING.error(format!("parameter \"{name}\" cannot be changed")));
+            }
+            Kind::Only(spellings) if spellings.contains(&lower.as_str()) => Some(self.default.to_owned()),
+            Kind::Only(_) => {
+                return Err(Error::unsupported(
+                    format!("{name} = '{value}'"),
+                    format!("It can only be {}.", self.default),
+                ));
+            }
+            Kind::Text => Some(value.to_owned()),
+            Kind::Bool => parse_bool(value).map(|is_on| if is_on { "on" } else { "off" }.to_owned()),
+            Kind::Millis => parse_millis(value).map(show_millis),
+            Kind::Choice(choices) => choices.contains(&lower.as_str()).then_some(lower),
+            Kind::Zone => Zone::from_setting(value).map(|zone| match zone {
+                Zone::Named(zone) => zone.name().to_owned(),
+                Zone::Fixed(_) => value.to_ascii_uppercase(),
+            }),
+        };
+        accepted.ok_or_else(|| {
+            let error =
+                SqlState::INVALID_PARAMETER_VALUE.error(format!("invalid value for parameter \"{name}\": \"{value}\""));
+            if let Kind::Choice(choices) = self.kind {
+                error.with_hint(format!("Available values: {}.", choices.join(", ")))
+            } else {
+                error
+            }
+        })
+    }
+}
+
+/// The values that were set, and what every statement needs of them, parsed.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    given: BTreeMap<String, String>,
+    pub zone: Zone,
+    pub search_path: Arc<[String]>,
+    pub acks: Acks,
+    pub statement_timeout: Option<Duration>,
+    pub is_read_only: bool,
+    /// The transaction's level is above Read Committed.
+    pub has_one_snapshot: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            given: BTreeMap::new(),
+            zone: Zone::UTC,
+            search_path: Arc::new([PUBLIC.to_owned()]),
+            acks: Acks::All,
+            statement_timeout: None,
+            is_read_only: false,
+            has_one_snapshot: false,
+        }
+    }
+}
+
+impl Settings {
+    /// Names are in lower case. No value means the one in `initial`.
+    pub fn set(&mut self, name: &str, value: Option<&str>, initial: &Self) -> Result<()> {
+        let value = match (known(name), value) {
+            (None, _) if matches!(name, "producer" | "role") => {
+                return Err(Error::unsupported(format!("SET {name}"), "Leave the statement out."));
+            }
+            (None, _) if !name.contains('.') => return Err(unrecognized(name)),
+            (Some(known), Some(value)) => Some(known.accept(value)?),
+            (None, Some(value)) => Some(value.to_owned()),
+            (_, None) => initial.given.get(name).cloned(),
+        };
+        match value {
+            Some(value) => self.given.insert(name.to_owned(), value),
+            None => self.given.remove(name),
+        };
+        self.parse();
+        Ok(())
+    }
+
+    fn parse(&mut self) {
+        let schemas = self.value("search_path").split(',').map(|schema| schema.trim().trim_matches('"'));
+        self.search_path = schemas.filter(|schema| [PUBLIC, "sys"].contains(schema)).map(str::to_owned).collect();
+        self.zone = Zone::from_setting(self.value("timezone")).unwrap_or(Zone::UTC);
+        // With one replica there is nothing between appending and not waiting at all.
+        self.acks = if self.value("acks") == "all" { Acks::All } else { Acks::Leader };
+        self.statement_timeout = self.duration("statement_timeout");
+        self.is_read_only = self.value("transaction_read_only") == "on";
+        self.has_one_snapshot = !self.value("transaction_isolation").starts_with("read ");
+    }
+
+    /// Copies the isolation level and access mode that a transaction has set for itself.
+    pub fn keep_transaction_modes(&mut self, from: &Self) {
+        let is_mode = |name: &str| name.starts_with("transaction_") && name != "transaction_timeout";
+        self.given.extend(
+            from.given.iter().filter(|(name, _)| is_mode(name)).map(|(name, value)| (name.clone(), value.clone())),
+        );
+        self.parse();
+    }
+
+    fn value(&self, name: &str) -> &str {
+        let inherited = || self.given.get(&format!("default_{name}"));
+        self.given
+            .get(name)
+            .or_else(inherited)
+            .map_or_else(|| known(name).map_or("", |known| known.default), String::as_str)
+    }
+
+    /// The name as Postgres spells it, and the value.
+    pub fn show(&self, name: &str) -> Result<(String, String)> {
+        let spelled = known(name).map(|known| known.name).or(self.given.contains_key(name).then_some(name));
+        Ok((spelled.ok_or_else(|| unrecognized(name))?.to_owned(), self.value(name).to_owned()))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, &str, bool)> {
+        KNOWN.iter().map(|known| (known.name, self.value(&known.name.to_ascii_lowercase()), known.is_reported))
+    }
+
+    pub fn was_set(&self, name: &str) -> bool {
+        self.given.contains_key(name)
+    }
+
+    /// None for 0, which turns a timeout off.
+    pub fn duration(&self, name: &str) -> Option<Duration> {
+        parse_millis(self.value(name)).filter(|millis| *millis > 0).map(Duration::from_millis)
+    }
+
+    pub fn lock_timeout(&self) -> Duration {
+        self.duration("lock_timeout").or_else(|| self.duration("unavailable_timeout")).unwrap_or(Duration::MAX)
+    }
+
+    pub fn wants(&self, severity: Severity) -> bool {
+        match self.value("client_min_messages") {
+            "error" => false,
+            "warning" => severity >= Severity::Warning,
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! Transaction blocks, implicit transactions and savepoints.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use millrace_engine::Micros;
+use millrace_engine::log::Header;
+use millrace_engine::txn::Acks;
+use millrace_types::{Error, Result, SqlState};
+use tokio::time::Instant;
+
+use super::client::Deadline;
+use super::{Session, SettingScopes, Severity};
+use crate::catalog::Edits;
+use crate::ddl::Work;
+use crate::dialect::{Modes, TransactionCommand};
+use crate::query::Pinned;
+use crate::write::{Mark, Writes};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransactionStatus {
+    /// No block is open. Statements up to the next Sync share an implicit transaction.
+    Idle,
+    InBlock,
+    Failed,
+}
+
+/// What a rollback goes back to.
+struct Restore {
+    settings: SettingScopes,
+    portals_made: u64,
+}
+
+struct Savepoint {
+    name: String,
+    mark: Mark,
+    edits: Edits,
+    restore: Restore,
+}
+
+pub(super) struct Txn {
+    pub status: TransactionStatus,
+    /// It spans the several statements of one Query message, which for some purposes makes it a block.
+    pub is_script: bool,
+    pub work: Work,
+    pub started_at: Micros,
+    pub has_queried: bool,
+    pub pinned: Option<Pinned>,
+    started: Instant,
+    restore: Restore,
+    savepoints: Vec<Savepoint>,
+}
+
+impl Session {
+    /// The open transaction, begun now if there is none.
+    pub(super) fn txn(&mut self) -> &mut Txn {
+        self.txn.get_or_insert_with(|| Txn {
+            status: TransactionStatus::Idle,
+            is_script: false,
+            work: Work {
+                writes: Writes::new(self.database.engine.clone()),
+                edits: Edits::default(),
+                reservations: Vec::new(),
+            },
+            started_at: self.database.engine.clock().wall(),
+            has_queried: false,
+            pinned: None,
+            started: Instant::now(),
+            restore: Restore { settings: self.settings.clone(), portals_made: self.portals_made },
+            savepoints: Vec::new(),
+        })
+    }
+
+    pub fn status(&self) -> TransactionStatus {
+        self.txn.as_ref().map_or(TransactionStatus::Idle, |txn| txn.status)
+    }
+
+    /// Ends the implicit transaction, if one is open. Never drop this future.
+    pub async fn sync(&mut self) -> Result<()> {
+        if self.status() == TransactionStatus::Idle { self.commit().await.map(drop) } else { Ok(()) }
+    }
+
+    /// Aborts what an error aborts.
+    pub fn fail(&mut self) {
+        match &mut self.txn {
+            Some(txn) if txn.status != TransactionStatus::Idle => {
+                txn.status = TransactionStatus::Failed;
+                // Nothing can be saved without a savepoint, so readers need not wait for the ROLLBACK.
+                if txn.savepoints.is_empty() {
+                    txn.work.writes = Writes::new(self.database.engine.clone());
+                }
+            }
+            _ => self.roll_back(),
+        }
+    }
+
+    /// Returns the batches that RETURNING asked about.
+    pub(super) async fn commit(&mut self) -> Result<BTreeMap<u32, Header>> {
+        let Some(Txn { status, work, restore, .. }) = self.txn.take() else { return Ok(BTreeMap::new()) };
+        let acks = if status == TransactionStatus::Idle { self.settings.current.acks } else { Acks::All };
+        let Work { writes, edits, reservations: _reservations } = work;
+        let result = async { writes.commit(&*self.database.committed()?, &edits, acks).await }.await;
+        self.end(result.is_err().then_some(&restore));
+        result
+    }
+
+    fn roll_back(&mut self) {
+        if let Some(txn) = self.txn.take() {
+            self.end(Some(&txn.restore));
+        }
+    }
+
+    fn end(&mut self, restore: Option<&Restore>) {
+        if let Some(restore) = restore {
+            self.settings = restore.settings.clone();
+        }
+        self.settings.current = self.settings.lasting.clone();
+        self.portals
+            .retain(|_, portal| portal.is_held && restore.is_none_or(|restore| portal.number < restore.portals_made));
+    }
+
+    /// The limits apply to a transaction that holds readers back, and to any other only if the user set them.
+    fn limit(&self, setting: &str) -> Option<std::time::Duration> {
+        let (txn, settings) = (self.txn.as_ref()?, &self.settings.current);
+        (txn.work.writes.transaction().is_some() || settings.was_set(setting)).then(|| settings.duration(setting))?
+    }
+
+    pub(super) fn transaction_deadline(&self) -> Option<Deadline> {
+        let error = || SqlState::TRANSACTION_TIMEOUT.error("terminating connection due to transaction_timeout");
+        Some((self.txn.as_ref()?.started + self.limit("transaction_timeout")?, error))
+    }
+
+    /// When the session must end if its client says nothing from now on, and with what error.
+    pub fn idle_deadline(&self) -> Option<(Instant, Error)> {
+        let error: fn() -> _ = || {
+            SqlState::IDLE_IN_TRANSACTION_TIMEOUT
+                .error("terminating connection due to idle_in_transaction_session_timeout")
+        };
+        let idle = self.limit("idle_in_transaction_session_timeout").map(|limit| (Instant::now() + limit, error));
+        idle.into_iter().chain(self.transaction_deadline()).min_by_key(|(at, _)| *at).map(|(at, error)| (at, error()))
+    }
+
+    pub(super) fn require_block(&mut self, what: &str) -> Result<()> {
+        match self.status() {
+            TransactionStatus::Idle => {
+                Err(SqlState::NO_ACTIVE_TRANSACTION.error(format!("{what} can only be used in transaction blocks")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// For statements that have no effect outside a block.
+    pub(super) fn warn_outside_block(&mut self, what: &str) {
+        if !self.txn().is_script
+            && let Err(warning) = self.require_block(what)
+        {
+            self.notices.push(Severity::Warning, warning);
+        }
+    }
+
+    /// Returns the command tag.
+    pub(super) async fn transaction_command(&mut self, command: &TransactionCommand) -> Result<&'static str> {
+        let status = self.status();
+        match command {
+            TransactionCommand::Begin { tag, modes } => {
+                if status == TransactionStatus::InBlock {
+                    self.notices.push(
+                        Severity::Warning,
+                        SqlState::ACTIVE_TRANSACTION.error("there is already a transaction in progress"),
+                    );
+                }
+                self.txn().status = TransactionStatus::InBlock;
+                self.set_modes(modes, "").map(|()| *tag)
+            }
+            TransactionCommand::Commit { chain } | TransactionCommand::Rollback { chain } => {
+                if *chain {
+                    self.require_block("AND CHAIN")?;
+                } else if status == TransactionStatus::Idle {
+                    self.notices.push(
+                        Severity::Warning,
+                        SqlState::NO_ACTIVE_TRANSACTION.error("there is no transaction in progress"),
+                    );
+                }
+                let before = self.settings.current.clone();
+                let commits =
+                    matches!(command, TransactionCommand::Commit { .. }) && status != TransactionStatus::Failed;
+                if commits {
+                    self.commit().await.map(drop)?
+                } else {
+                    self.roll_back()
+                }
+                if *chain {
+                    self.txn().status = TransactionStatus::InBlock;
+                    Arc::make_mut(&mut self.settings.current).keep_transaction_modes(&before);
+                }
+                Ok(if commits { "COMMIT" } else { "ROLLBACK" })
+            }
+            TransactionCommand::Savepoint(name) => {
+                self.require_block("SAVEPOINT")?;
+                let restore = Restore { settings: self.settings.clone(), portals_made: self.portals_made };
+                let txn = self.txn();
+                txn.savepoints.push(Savepoint {
+                    name: name.clone(),
+                    mark: txn.work.writes.mark(),
+                    edits: txn.work.edits.clone(),
+                    restore,
+                });
+                Ok("SAVEPOINT")
+            }
+            TransactionCommand::Release(name) => {
+                let index = self.savepoint("RELEASE SAVEPOINT", name)?;
+                self.txn().savepoints.truncate(index);
+                Ok("RELEASE")
+            }
+            TransactionCommand::RollbackTo(name) => {
+                let index = self.savepoint("ROLLBACK TO SAVEPOINT", name)?;
+                let txn = self.txn();
+                txn.savepoints.truncate(index + 1);
+                let Savepoint { mark, edits, restore, .. } = &txn.savepoints[index];
+                txn.work.writes.roll_back_to(*mark);
+                (txn.work.edits, txn.status) = (edits.clone(), TransactionStatus::InBlock);
+                let portals_made = restore.portals_made;
+                self.settings = restore.settings.clone();
+                self.portals.retain(|_, portal| portal.number < portals_made);
+                Ok("ROLLBACK")
+            }
+            TransactionCommand::SetModes { modes, for_session: true } => {
+                self.set_modes(modes, "default_").map(|()| "SET")
+            }
+            TransactionCommand::SetModes { modes, for_session: false } => {
+                self.warn_outside_block("SET TRANSACTION");
+                self.set_modes(modes, "").map(|()| "SET")
+            }
+        }
+    }
+
+    fn savepoint(&mut self, command: &str, name: &str) -> Result<usize> {
+        self.require_block(command)?;
+        let found = self.txn().savepoints.iter().rposition(|savepoint| savepoint.name == name);
+        found.ok_or_else(|| SqlState::INVALID_SAVEPOINT.error(format!("savepoint \"{name}\" does not exist")))
+    }
+
+    fn set_modes(&mut self, modes: &Modes, prefix: &str) -> Result<()> {
+        modes.iter().try_for_each(|(mode, value)| self.set(&format!("{prefix}transaction_{mode}"), Some(value), false))
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: Option<&str>, is_local: bool) -> Result<()> {
+        let (has_queried, before) = (self.txn().has_queried, self.settings.current.clone());
+        let is_mode =
+            |name: &str| matches!(name, "transaction_isolation" | "transaction_read_only" | "transaction_deferrable");
+        let current = Arc::make_mut(&mut self.settings.current);
+        // A new default is for later transactions.
+        if let Some(mode) = name.strip_prefix("default_").filter(|mode| is_mode(mode)) {
+            current.set(mode, Some(&before.show(mode)?.1), &self.initial)?;
+        }
+        current.set(name, value, &self.initial)?;
+        if has_queried
+            && (current.has_one_snapshot != before.has_one_snapshot || (before.is_read_only && !current.is_read_only))
+        {
+            return Err(SqlState::ACTIVE_TRANSACTION.error(format!("{name} must be set before any query")));
+        }
+        if is_local || is_mode(name) {
+            Ok(())
+        } else {
+            Arc::make_mut(&mut self.settings.lasting).set(name, value, &self.initial)
+        }
+    }
+
+    pub(super) fn reset_all(&mut self) {
+        let mut current = super::Settings::clone(&self.initial);
+        current.keep_transaction_modes(&self.settings.current);
+        self.settings = SettingScopes { current: Arc::new(current), lasting: self.initial.clone() };
+    }
+
+    pub(super) fn check_writable(&self, verb: &str) -> Result<()> {
+        if self.settings.current.is_read_only {
+            return Err(
+                SqlState::READ_ONLY_TRANSACTION.error(format!("cannot execute {verb} in a read-only transaction"))
+            );
+        }
+        if self.settings.current.has_one_snapshot {
+            return Err(Error::unsupported(
+                "writing above Read Committed",
+                "A transaction that only reads may use any level.",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_not_failed(&self, statement: Option<&crate::dialect::Statement>) -> Result<()> {
+        use TransactionCommand::{Commit, Rollback, RollbackTo};
+        let ends_failure = matches!(
+            statement,
+            None | Some(crate::dialect::Statement::Transaction(Commit { .. } | Rollback { .. } | RollbackTo(_)))
+        );
+        if self.status() == TransactionStatus::Failed && !ends_failure {
+            return Err(SqlState::IN_FAILED_TRANSACTION
+                .error("current transaction is aborted, commands ignored until end of transaction block"));
+        }
+        Ok(())
+    }
+}

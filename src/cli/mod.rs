@@ -1,0 +1,53 @@
+//! The command line.
+
+mod inspect;
+
+use std::path::PathBuf;
+
+use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::config::{self, Config};
+use crate::{Fatal, node};
+
+/// A stream database: a partitioned log behind the Postgres wire protocol
+#[derive(Parser)]
+#[command(name = "millrace", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    serve: Config,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run a node (the default)
+    Serve(Config),
+    /// Verify and list a stopped node's files
+    Inspect {
+        directory: PathBuf,
+        /// Where its Parquet files are, as file://PATH [default: DIRECTORY/history]
+        #[arg(long, env = "MILLRACE_HISTORY", value_name = "URL", value_parser = config::history_directory)]
+        history: Option<PathBuf>,
+    },
+}
+
+fn parse(command: Command) -> Result<Action, Fatal> {
+    let matches: ArgMatches = command
+        .try_get_matches()
+        .map_err(|error| if error.use_stderr() { config::first_line(&error) } else { error.exit() })?;
+    let cli = Cli::from_arg_matches(&matches)?;
+    Ok(cli.action.unwrap_or(Action::Serve(cli.serve)))
+}
+
+pub fn run() -> Result<(), Fatal> {
+    let mut action = parse(Cli::command())?;
+    if let Action::Serve(Config { config: Some(file), .. }) = &action {
+        let serve = config::with_file(Config::augment_args(Command::new("serve")), file)?;
+        action = parse(config::with_file(Cli::command(), file)?.mut_subcommand("serve", |_| serve))?;
+    }
+    match action {
+        Action::Serve(settings) => config::check_environment(&Cli::command()).and_then(|()| node::serve(settings)),
+        Action::Inspect { directory, history } => inspect::run(&directory, history),
+    }
+}

@@ -1,0 +1,147 @@
+//! A node's settings. Each is a flag, a `MILLRACE_*` variable and a key of the config file, in that order of rank.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Command};
+use millrace_sql::Limits;
+
+use crate::Fatal;
+
+const PREFIX: &str = "MILLRACE_";
+
+/// Going on without these would leave a node open, or alone, against its operator's word.
+const REFUSED_VARIABLES: [&str; 2] = ["MILLRACE_PASSWORD", "MILLRACE_CONTROLLERS"];
+
+#[derive(Args, Clone, Debug)]
+pub struct Config {
+    /// A TOML file whose keys are these flags' names
+    #[arg(long, env = "MILLRACE_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where the node keeps its data
+    #[arg(long, env = "MILLRACE_DATA", value_name = "DIR", default_value = "millrace-data")]
+    pub data: PathBuf,
+    /// The address for Postgres clients
+    #[arg(long, env = "MILLRACE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5492", value_parser = loopback)]
+    pub listen: SocketAddr,
+    /// The address for /healthz
+    #[arg(long, env = "MILLRACE_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5493", value_parser = loopback)]
+    pub http: SocketAddr,
+    /// The address kept for other nodes
+    #[arg(long, env = "MILLRACE_PEER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5494", value_parser = loopback)]
+    pub peer_listen: SocketAddr,
+    /// This node's number, fixed at its first start
+    #[arg(long, env = "MILLRACE_NODE_ID", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=i32::MAX as i64))]
+    pub node_id: u32,
+    /// Where Parquet files go, as file://PATH [default: DIR/history]
+    #[arg(long, env = "MILLRACE_HISTORY", value_name = "URL", value_parser = history_directory)]
+    pub history: Option<PathBuf>,
+    /// The largest row
+    #[arg(long, env = "MILLRACE_MAX_ROW_BYTES", value_name = "SIZE", default_value = "16MB", value_parser = size::<1024, { 256 << 20 }>)]
+    pub max_row_bytes: usize,
+    /// The largest protocol message
+    #[arg(long, env = "MILLRACE_MAX_MESSAGE_BYTES", value_name = "SIZE", default_value = "64MB", value_parser = size::<1024, { 1 << 30 }>)]
+    pub max_message_bytes: usize,
+    /// The largest message before a client is authenticated
+    #[arg(long, env = "MILLRACE_MAX_STARTUP_BYTES", value_name = "SIZE", default_value = "10kB", value_parser = size::<256, { 1 << 20 }>)]
+    pub max_startup_bytes: usize,
+    /// The deepest expression or JSON value
+    #[arg(long, env = "MILLRACE_MAX_NESTING", value_name = "N", default_value = "1000", value_parser = clap::value_parser!(u16).range(8..=2000))]
+    pub max_nesting: u16,
+    /// The most Postgres clients at once
+    #[arg(long, env = "MILLRACE_MAX_CONNECTIONS", value_name = "N", default_value = "2000", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_connections: u32,
+    /// Memory for all queries together [default: a quarter of RAM]
+    #[arg(long, env = "MILLRACE_QUERY_MEMORY", value_name = "SIZE", value_parser = size::<{ 1 << 20 }, { usize::MAX }>)]
+    pub query_memory: Option<usize>,
+    /// error, warn, info or debug
+    #[arg(long, env = "MILLRACE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+}
+
+fn loopback(text: &str) -> Result<SocketAddr, String> {
+    let address = text.parse().ok().or_else(|| {
+        text.strip_prefix("localhost:")
+            .and_then(|port| ("127.0.0.1", port.parse().ok()?).to_socket_addrs().ok()?.next())
+    });
+    match address {
+        Some(address) if address.ip().is_loopback() => Ok(address),
+        Some(_) => Err("a node has no passwords, so it listens on loopback only".into()),
+        None => Err("expected an address and a port, such as 127.0.0.1:5492".into()),
+    }
+}
+
+fn size<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, String> {
+    let bytes = millrace_sql::parse_bytes(text).ok_or("expected a size, such as 64MB")? as usize;
+    match bytes {
+        _ if bytes < LEAST => Err(format!("the least is {LEAST} bytes")),
+        _ if bytes > MOST => Err(format!("the most is {MOST} bytes")),
+        _ => Ok(bytes),
+    }
+}
+
+pub fn history_directory(url: &str) -> Result<PathBuf, String> {
+    let path = url.strip_prefix("file://").filter(|path| !path.is_empty());
+    path.map(PathBuf::from).ok_or_else(|| "expected file://PATH, the only kind of store there is".into())
+}
+
+/// Makes a config file's values the defaults of `command`'s flags, so that they are checked as flags are.
+pub fn with_file(mut command: Command, path: &Path) -> Result<Command, Fatal> {
+    let fault = |what: String| format!("{}: {what}", path.display());
+    let text = std::fs::read_to_string(path).map_err(|error| fault(error.to_string()))?;
+    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+        fault(format!("line {line}: {}", error.message().replace('\n', "; ")))
+    })?;
+    for (key, value) in table {
+        let id = key.replace('-', "_");
+        let Some(flag) = command.get_arguments().find(|flag| flag.get_id() == &id && id != "config") else {
+            return Err(fault(format!("unknown key \"{key}\"; `millrace serve --help` lists the keys")).into());
+        };
+        let value: &'static str = match value {
+            toml::Value::String(text) => text.leak(),
+            toml::Value::Integer(number) => number.to_string().leak(),
+            _ => return Err(fault(format!("\"{key}\" takes a string or a whole number")).into()),
+        };
+        let alone = Command::new("").arg(flag.clone().env(None));
+        if let Err(error) = alone.try_get_matches_from(["", &format!("--{}={value}", id.replace('_', "-"))]) {
+            return Err(fault(format!("key \"{key}\": {}", first_line(&error))).into());
+        }
+        command = command.mut_arg(id, |flag| flag.default_value(value));
+    }
+    Ok(command)
+}
+
+pub fn first_line(error: &clap::Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+}
+
+/// Speaks up about `MILLRACE_*` variables that no flag of `command` reads.
+pub fn check_environment(command: &Command) -> Result<(), Fatal> {
+    let is_read = |name: &str| command.get_arguments().any(|flag| flag.get_env().is_some_and(|known| known == name));
+    for name in std::env::vars_os()
+        .filter_map(|(name, _)| name.into_string().ok())
+        .filter(|name| name.starts_with(PREFIX) && !is_read(name))
+    {
+        if REFUSED_VARIABLES.contains(&name.as_str()) {
+            return Err(format!("{name} is set, but this release has no such setting").into());
+        }
+        eprintln!("millrace: warning: {name} is not a setting");
+    }
+    Ok(())
+}
+
+impl Config {
+    pub fn limits(&self) -> Limits {
+        let query_memory = self.query_memory.unwrap_or_else(|| memory_bytes() / 4);
+        Limits { max_row_bytes: self.max_row_bytes, max_nesting: self.max_nesting.into(), query_memory }
+    }
+}
+
+/// The machine's memory, or its container's limit.
+fn memory_bytes() -> usize {
+    let system = rustix::system::sysinfo();
+    let container =
+        std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|limit| limit.trim().parse().ok());
+    (system.totalram as usize * system.mem_unit as usize).min(container.unwrap_or(usize::MAX))
+}

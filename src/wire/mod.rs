@@ -1,0 +1,110 @@
+//! The Postgres endpoint.
+//!
+//! pgwire encodes the server's control messages. Reading is done here, so that a frame's length is checked before it
+//! is buffered and invalid UTF-8 is refused; so are rows, which are copied straight from their binary tuples.
+
+mod connection;
+mod frontend;
+mod socket;
+mod startup;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_sql::{Database, Interrupt};
+use millrace_types::{Result, SqlState};
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::config::Config;
+
+#[derive(Default)]
+struct Sessions {
+    last_pid: i32,
+    /// Each with the secret that a cancel request must give.
+    by_pid: HashMap<i32, (i32, Arc<Interrupt>)>,
+}
+
+pub struct Server {
+    database: Arc<Database>,
+    config: Config,
+    sessions: Mutex<Sessions>,
+    stopping: CancellationToken,
+    connections: TaskTracker,
+}
+
+/// A session's place among the server's, given up when it is dropped.
+struct Registration {
+    server: Arc<Server>,
+    pid: i32,
+    secret: i32,
+    interrupt: Arc<Interrupt>,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.server.sessions.lock().by_pid.remove(&self.pid);
+    }
+}
+
+/// Waits out a failure to accept, such as a lack of file descriptors.
+pub async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(error) => tracing::warn!("could not accept a connection: {error}"),
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+impl Server {
+    pub fn new(database: Arc<Database>, config: &Config) -> Arc<Self> {
+        let (sessions, stopping, connections) = Default::default();
+        Arc::new(Self { database, config: config.clone(), sessions, stopping, connections })
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        loop {
+            let stream = accept(&listener).await;
+            self.connections.spawn(connection::serve(self.clone(), stream));
+        }
+    }
+
+    /// Ends every session, letting commits that have begun finish.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.sessions.lock().by_pid.values().for_each(|(_, interrupt)| interrupt.terminate());
+        self.connections.close();
+        self.connections.wait().await;
+    }
+
+    fn register(self: &Arc<Self>) -> Result<Registration> {
+        let (sessions, most) = (&mut *self.sessions.lock(), self.config.max_connections);
+        if sessions.by_pid.len() >= most as usize {
+            return Err(SqlState::TOO_MANY_CONNECTIONS
+                .error(format!("sorry, too many clients already: the most is {most} (max_connections)")));
+        }
+        loop {
+            sessions.last_pid = sessions.last_pid % i32::MAX + 1;
+            if !sessions.by_pid.contains_key(&sessions.last_pid) {
+                break;
+            }
+        }
+        let (pid, secret, interrupt) = (sessions.last_pid, rand::random(), Arc::new(Interrupt::default()));
+        if self.stopping.is_cancelled() {
+            interrupt.terminate();
+        }
+        sessions.by_pid.insert(pid, (secret, interrupt.clone()));
+        Ok(Registration { server: self.clone(), pid, secret, interrupt })
+    }
+
+    fn cancel(&self, pid: i32, secret: i32) {
+        if let Some((_, interrupt)) = self.sessions.lock().by_pid.get(&pid).filter(|(known, _)| *known == secret) {
+            interrupt.cancel();
+        }
+    }
+}
