@@ -11,11 +11,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
+use datafusion::common::Result as DfResult;
 use datafusion::common::ScalarValue;
 use datafusion::common::config::ConfigNonZeroUsize;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::sqlparser::ast::{Expr, Query};
@@ -131,8 +133,18 @@ impl Job {
         let state = &planner.state;
         let plan = state.optimizer().optimize(plan, state, |_, _| {}).sql()?;
         let plan = state.query_planner().create_physical_plan(&plan, state).await.sql()?;
-        Ok((planner, plan, columns))
+        Ok((planner, plan.transform_up(make_interruptible).sql()?.data, columns))
     }
+}
+
+/// DataFusion yields to the runtime only where it reads. A join can give any number of rows from one batch, so a
+/// cancelled one would keep its thread.
+fn make_interruptible(step: Arc<dyn ExecutionPlan>) -> DfResult<Transformed<Arc<dyn ExecutionPlan>>> {
+    Ok(if step.children().len() == 2 {
+        Transformed::yes(Arc::new(CooperativeExec::new(step)))
+    } else {
+        Transformed::no(step)
+    })
 }
 
 /// Whether the plan may have a step that waits to fill a batch, which under FOLLOW could be for ever.

@@ -57,6 +57,14 @@ impl Queries {
         Ok(Self { state, handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
+    pub fn has_function(&self, name: &str) -> bool {
+        let state = &self.state;
+        let is_registered = state.scalar_functions().contains_key(name)
+            || state.aggregate_functions().contains_key(name)
+            || state.window_functions().contains_key(name);
+        is_registered || matches!(name, "unnest" | "pg_sleep")
+    }
+
     /// Dropping the future stops the work. A panic in it becomes an error.
     pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
         AbortOnDropHandle::new(self.handle.spawn(work)).await.map_err(Error::internal)?

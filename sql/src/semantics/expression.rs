@@ -10,8 +10,12 @@ use super::binder::{Binder, refuse};
 use super::hooks::Hook;
 use super::scope::{self, Scope, ScopeColumn, exact};
 use super::{Operand, Planner, Value};
-use crate::dialect::{normalize, normalize_name, resolve_type};
+use crate::dialect::{Name, normalize, normalize_name, resolve_type};
 use crate::query::Env;
+
+pub fn no_function(name: &Name) -> Error {
+    SqlState::UNDEFINED_FUNCTION.error(format!("function {name} does not exist"))
+}
 
 fn null() -> Expr {
     Expr::value(ast::Value::Null)
@@ -170,12 +174,19 @@ impl Rewriter<'_, '_> {
             Expr::Function(function) => {
                 let name = normalize_name(&function.name)?;
                 if name.schema.as_ref().is_some_and(|schema| schema != "pg_catalog") {
-                    return Err(SqlState::UNDEFINED_FUNCTION.error(format!("function {name} does not exist")));
+                    return Err(no_function(&name));
                 }
+                // DataFusion's read another language of patterns, and would give wrong answers in silence.
+                let has_pattern = matches!(name.name.as_str(), "to_char" | "to_date" | "to_timestamp")
+                    && arguments(function)?.len() > 1;
+                refuse(has_pattern, &format!("{name} with a pattern"))?;
                 function.name = ObjectName::from(vec![exact(&name.name)]);
                 let given = arguments(function)?;
                 match self.binder.session_function(&name.name, &given.iter().map(|expr| &**expr).collect::<Vec<_>>())? {
                     Some(constant) => *expr = constant,
+                    None if !self.binder.env.database.queries.has_function(&name.name) => {
+                        return Err(no_function(&name));
+                    }
                     None => self.frames.push(window(function).and_then(|window| window.window_frame.take())),
                 }
             }

@@ -4,6 +4,7 @@ use datafusion::sql::sqlparser::ast::*;
 use millrace_types::{Error, Result, SqlState};
 
 use super::binder::{Binder, Output, Relation, refuse};
+use super::expression::no_function;
 use super::hooks::Hook;
 use super::scope::{self, Scope, ScopeColumn, exact};
 use crate::dialect::{At, Name, normalize, normalize_name};
@@ -197,7 +198,7 @@ impl Binder<'_> {
 
     fn table_function(&mut self, name: &Name, arguments: &mut [FunctionArg]) -> Result<()> {
         if name.name != "generate_series" {
-            return Err(SqlState::UNDEFINED_FUNCTION.error(format!("function {name} does not exist")));
+            return Err(no_function(name));
         }
         arguments.iter_mut().try_for_each(|argument| match argument {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => self.expr(expr),

@@ -104,6 +104,21 @@ impl ScalarUDFImpl for Cast {
         Ok(Arc::new(columnar::field(&self.name, self.to, self.label)))
     }
 
+    /// Where DataFusion's cast is exact, it takes over: it is faster, and filters through it still prune. It is not
+    /// used from the start because it does not show in an expression's name, so `max(a)` and `max(a::int8)` clash.
+    fn simplify(&self, mut arguments: Vec<Expr>, _: &SimplifyContext) -> DfResult<ExprSimplifyResult> {
+        use Scalar::*;
+        let is_exact = matches!(
+            (self.from.scalar, self.to.scalar),
+            (Int2, Int4 | Int8) | (Int4, Int8) | (Int2 | Int4 | Int8 | Float4, Float8)
+        );
+        Ok(if is_exact && self.from.is_array == self.to.is_array {
+            ExprSimplifyResult::Simplified(expr_fn::cast(arguments.swap_remove(0), self.return_type(&[])?))
+        } else {
+            ExprSimplifyResult::Original(arguments)
+        })
+    }
+
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
         self.apply(&call.args[0].to_array(call.number_rows)?).map_err(external)
     }

@@ -184,17 +184,10 @@ impl Hooks {
             return Ok(cast(expr, columnar::arrow_type(to, zone)));
         }
         can_cast(from, to, CastKind::Explicit)?;
-        use Scalar::*;
-        Ok(match (from.scalar, to.scalar) {
-            _ if from == to && expr.get_type(schema).sql()? == columnar::arrow_type(to, zone) => expr,
-            // DataFusion can see through its own casts, so filters on these still prune.
-            (Int2, Int4 | Int8) | (Int4, Int8) | (Int2 | Int4 | Int8 | Float4, Float8)
-                if from.is_array == to.is_array =>
-            {
-                cast(expr, columnar::arrow_type(to, zone))
-            }
-            _ => ScalarUDF::from(Cast::new(from, to, context, zone)).call(vec![expr]),
-        })
+        if from == to && expr.get_type(schema).sql()? == columnar::arrow_type(to, zone) {
+            return Ok(expr);
+        }
+        Ok(ScalarUDF::from(Cast::new(from, to, context, zone)).call(vec![expr]))
     }
 
     fn in_array(&self, mut needle: Expr, mut haystack: Expr, negated: bool, schema: &DFSchema) -> Result<Expr> {
@@ -278,7 +271,10 @@ impl Hooks {
                 return self.run(hook, left, right, schema).map(PlannerResult::Planned);
             }
             PGExp => {
-                return Ok(PlannerResult::Planned(power(cast(left, DataType::Float64), cast(right, DataType::Float64))));
+                return Ok(PlannerResult::Planned(power(
+                    cast(left, DataType::Float64),
+                    cast(right, DataType::Float64),
+                )));
             }
             Plus => Some(Operator::Plus),
             Minus => Some(Operator::Minus),
@@ -298,6 +294,13 @@ impl Hooks {
                 [&mut left, &mut right].into_iter().try_for_each(|side| self.adopt(side, Interval.into()))?
             }
             _ => self.unify([&mut left, &mut right], schema)?,
+        }
+        // A date moved by an interval is a timestamp.
+        match [&left, &right].map(|side| known_type(side, schema).filter(|_| arithmetic.is_some()).map(|ty| ty.scalar))
+        {
+            [Some(Date), Some(Interval)] => left = self.cast(left, Timestamp(None).into(), self.context, schema)?,
+            [Some(Interval), Some(Date)] => right = self.cast(right, Timestamp(None).into(), self.context, schema)?,
+            _ => {}
         }
         // DataFusion would compare these in nanoseconds, which end in 2262, and in no zone.
         let rank =

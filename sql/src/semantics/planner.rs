@@ -181,7 +181,7 @@ impl ContextProvider for Planner {
         self.state.config_options()
     }
 
-    // These four only feed DataFusion's guesses at a misspelled name, which would offer functions of its own.
+    // These four only feed DataFusion's guesses at a misspelled name, which the binder has refused by then.
     fn udf_names(&self) -> Vec<String> {
         Vec::new()
     }

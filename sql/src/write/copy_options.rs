@@ -69,7 +69,10 @@ pub fn copy_options(given: &[(String, CopyValue)], columns: &[Column], is_input:
             "freeze" => _ = flag(name, value)?,
             "encoding" if crate::session::is_utf8(text(name, value)?) => {}
             "encoding" => {
-                return Err(Error::unsupported("an encoding other than UTF8", "Convert the data first, as with iconv."));
+                return Err(Error::unsupported(
+                    "an encoding other than UTF8",
+                    "Convert the data first, as with iconv.",
+                ));
             }
             "sequence" => return Err(Error::unsupported("COPY with a SEQUENCE", "Leave the option out.")),
             "header" if has_fields && is_input && *value == CopyValue::Text("match".into()) => {

@@ -1,0 +1,85 @@
+"""Runs the same work on Millrace and PostgreSQL in turn, and prints a table. `docs/performance.md` has the method."""
+
+import argparse
+import statistics
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import servers
+import workloads
+from servers import Server
+from workloads import Figures
+
+PARTS = ["insert", "bulk", "aggregate", "memory", "seek"]
+FILE_ROWS = 250_000
+COPIES = 8
+
+
+def summary(values: list[float]) -> str:
+    def show(value: float) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+
+    spread = f" ({show(min(values))} to {show(max(values))})" if len(values) > 1 else ""
+    return show(statistics.median(values)) + spread
+
+
+def compare(ours: Server, theirs: Server, rounds: int, work: Callable[[Server], Figures]) -> None:
+    """The two take turns at going first. A ratio above 1 is in Millrace's favour."""
+    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for turn in range(rounds):
+        for server in (ours, theirs) if turn % 2 else (theirs, ours):
+            for name, value in work(server).items():
+                samples[name][server.name].append(value)
+    for name, values in samples.items():
+        ratio = statistics.median(values[ours.name]) / statistics.median(values[theirs.name])
+        ratio = 1 / ratio if name.endswith("(ms)") else ratio
+        print(f"| {name} | {summary(values[ours.name])} | {summary(values[theirs.name])} | {ratio:.1f}x |", flush=True)
+
+
+def alone(figures: Figures) -> None:
+    for name, value in figures.items():
+        print(f"| {name} | {summary([value])} | | |", flush=True)
+
+
+def run(program: Path, scratch: Path, parts: list[str], rounds: int, seconds: int) -> None:
+    file = scratch / "rows.bin"
+    workloads.write_copy_file(file, FILE_ROWS)
+    print("| work | Millrace | Postgres | ratio |\n|---|---|---|---|")
+    with servers.millrace(program, scratch / "millrace") as ours, servers.postgres(scratch / "postgres") as theirs:
+        if "insert" in parts:
+            compare(ours, theirs, rounds, lambda server: workloads.inserts(server, scratch, seconds))
+        if "bulk" in parts:
+            compare(ours, theirs, rounds, lambda server: workloads.bulk(server, file, FILE_ROWS, COPIES))
+        if "aggregate" in parts:
+            for server in (ours, theirs):
+                server.sql("DROP TABLE IF EXISTS events")
+                workloads.load_flights(server, scratch)
+            for name, query in workloads.QUERIES.items():
+                workloads.expect(name, ours.sql(query), theirs.sql(query))
+            compare(ours, theirs, rounds, workloads.aggregates)
+    if "seek" in parts:
+        with servers.millrace(program, scratch / "millrace") as ours:
+            alone(workloads.seeks(ours, file, FILE_ROWS))
+    if "memory" in parts:
+        workloads.write_copy_file(file, FILE_ROWS * COPIES)
+        with servers.millrace(program, scratch / "millrace") as ours:
+            alone(workloads.peak_memory(ours, file, FILE_ROWS * COPIES))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--millrace", type=Path, required=True, help="the release binary")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=20, help="of each pgbench run")
+    parser.add_argument("--scratch", type=Path, default=Path("/var/tmp"), help="on a real disk, with 20 GB free")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="millrace-bench-", dir=options.scratch) as directory:
+        Path(directory).chmod(0o755)
+        run(options.millrace, Path(directory), options.only, options.rounds, options.seconds)
+
+
+if __name__ == "__main__":
+    main()
