@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::controller::{Command, Topic};
 use crate::log::{Control, Flush, HistoryFile, LogState};
-use crate::{Engine, Error, LogId, Micros, Offset, Result};
+use crate::{Engine, Error, LogId, Micros, Offset, Result, TopicId};
 
 impl Engine {
     /// Runs one pass, and returns the history files that nothing reads any more.
@@ -81,12 +81,11 @@ impl Engine {
         Ok(())
     }
 
-    /// Closes every active segment that holds rows.
-    pub async fn close_segments(&self) -> Result<()> {
+    /// Closes the chosen topics' active segments that hold rows, and flushes them.
+    pub async fn close_segments(&self, is_chosen: impl Fn(TopicId) -> bool) -> Result<()> {
         self.store.barrier().await?;
-        let metadata = self.metadata();
         for (id, state) in self.store.states() {
-            if metadata.topics.contains_key(&id.topic)
+            if id.topic != TopicId::INTERNAL && is_chosen(id.topic)
                 && state.active.as_ref().is_some_and(|active| !active.offsets.is_empty())
             {
                 match self.store.append_control(id, Control::Roll, Flush::Now) {

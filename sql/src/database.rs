@@ -172,7 +172,7 @@ impl Database {
     pub(crate) async fn catch_up(self: &Arc<Self>) -> Result<()> {
         let database = self.clone();
         let task = self.tasks.spawn(async move {
-            database.engine.close_segments().await.map_err(millrace_engine::Error::before_decision).sql()?;
+            database.engine.close_segments(|_| true).await.map_err(millrace_engine::Error::before_decision).sql()?;
             database.upkeep().await?;
             let mut result = Ok(());
             for (log, end) in database.backlog() {

@@ -34,6 +34,8 @@ pub trait File: Send + Sync {
     /// Takes up space without writing it.
     fn allocate(&self, bytes: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Advises that the synced contents need not stay in memory.
+    fn drop_from_cache(&self) {}
     /// Takes an exclusive lock for as long as the file is open, or says that another process holds it.
     fn try_lock(&self) -> io::Result<bool>;
 }
@@ -50,9 +52,10 @@ pub fn create_dir_durably(disk: &dyn Disk, path: &Path) -> io::Result<()> {
     if disk.list(path).is_err() {
         create_dir_durably(disk, parent)?;
         disk.create_dir(path)?;
-        disk.sync_dir(parent)?;
     }
-    Ok(())
+    // A directory that is there may be an earlier attempt's, which did not get this far. Its parent may also be one
+    // that cannot be opened, and then it was not made here.
+    disk.sync_dir(parent).or_else(|error| if error.kind() == io::ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })
 }
 
 /// Replaces a file so that a crash leaves the old one or the new one.

@@ -71,6 +71,11 @@ impl File for fs::File {
         self.sync_data()
     }
 
+    fn drop_from_cache(&self) {
+        // Advice that is not taken changes nothing but speed.
+        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+    }
+
     fn try_lock(&self) -> io::Result<bool> {
         match fs::File::try_lock(self) {
             Ok(()) => Ok(true),

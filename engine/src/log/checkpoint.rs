@@ -53,6 +53,7 @@ impl Checkpoint {
     pub fn write(&self, files: &Files) -> Result<()> {
         let (path, data) =
             (files.layout.checkpoint(), seal(MAGIC, &serde_json::to_vec(self).expect("plain data serializes")));
+        files.reserve_for_checkpoint(data.len() as u64);
         files.with_reserve(|| disk::replace_durably(&*files.disk, &path, &data).at(&path))
     }
 }

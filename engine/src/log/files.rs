@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -68,6 +68,7 @@ pub(crate) struct Files {
     pub disk: Arc<dyn Disk>,
     pub layout: Layout,
     open: Mutex<LruCache<(LogId, Position), Arc<SegmentFile>>>,
+    reserve_bytes: AtomicU64,
     holds_reserve: AtomicBool,
     changing_reserve: Mutex<()>,
 }
@@ -78,6 +79,7 @@ impl Files {
             disk,
             layout: Layout { root: root.to_owned() },
             open: Mutex::new(LruCache::new(MAX_OPEN_SEGMENTS)),
+            reserve_bytes: AtomicU64::new(RESERVE_BYTES),
             holds_reserve: AtomicBool::new(false),
             changing_reserve: Mutex::new(()),
         }
@@ -124,10 +126,19 @@ impl Files {
         let (_changing, path) = (self.changing_reserve.lock(), self.layout.reserve());
         let file = self.disk.create(&path).at(&path)?;
         // Asking for more than is kept leaves room to write in, and stops a nearly full disk from flapping.
-        let held = file.allocate(RESERVE_BYTES + RESERVE_BYTES / 16);
-        file.truncate(if held.is_ok() { RESERVE_BYTES } else { 0 }).and(held).at(&self.layout.root)?;
+        let bytes = self.reserve_bytes.load(Ordering::Acquire);
+ let held = file.allocate(bytes + RESERVE_BYTES / 16);
+        file.truncate(if held.is_ok() { bytes } else { 0 }).and(held).at(&self.layout.root)?;
         self.holds_reserve.store(true, Ordering::Release);
         Ok(())
+    }
+
+    /// No file is removed without a checkpoint first, so the reserve grows to hold a second copy of one.
+    pub fn reserve_for_checkpoint(&self, checkpoint_bytes: u64) {
+        let bytes = (checkpoint_bytes * 2).next_multiple_of(RESERVE_BYTES);
+        if self.reserve_bytes.fetch_max(bytes, Ordering::AcqRel) < bytes {
+            self.holds_reserve.store(false, Ordering::Release);
+        }
     }
 
     pub fn release_reserve(&self) {

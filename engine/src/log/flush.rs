@@ -1,6 +1,7 @@
 //! Group commit. One round makes all that is queued durable, publishes it, and answers those who wait.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::panic::AssertUnwindSafe;
 
 use super::Store;
 use super::append::{Flush, Pending};
@@ -83,6 +84,15 @@ impl Flusher {
 impl Store {
     /// Runs rounds as entries arrive, until [`Store::close`].
     pub(crate) fn run_flusher(&self) {
+        if std::panic::catch_unwind(AssertUnwindSafe(|| self.run_rounds())).is_err() {
+            // Writers would otherwise wait for ever.
+            self.close();
+            self.queue.lock().waiters.clear();
+            self.fail(&Error::Stopped("the flusher panicked".into()));
+        }
+    }
+
+    fn run_rounds(&self) {
         loop {
             let mut queue = self.queue.lock();
             self.queued.wait_while(&mut queue, |queue| !queue.is_urgent && !queue.is_closed);

@@ -1,12 +1,51 @@
 //! Removing the files of expired segments and dropped topics.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
 
-use super::Store;
 use super::state::Released;
 use super::store::Log;
+use super::{LogState, Store};
 use crate::error::AtPath;
-use crate::{Result, TopicId};
+use crate::{LogId, Offset, Position, Result, TopicId};
+
+/// The files that a state names: segments by their base, and history by its first offset.
+pub(super) struct Named {
+    segments: Range<Position>,
+    history: Range<Offset>,
+}
+
+impl Named {
+    pub fn by(state: &LogState) -> Self {
+        Self {
+            segments: state.segments().next().map_or(state.next_position, |first| first.base)..state.next_position,
+            history: state.history.first().map_or(0..0, |first| first.offsets.start..state.converted_offset),
+        }
+    }
+}
+
+/// The files that have left a log's state, and the earlier states that readers may still hold.
+#[derive(Default)]
+pub(crate) struct Garbage {
+    files: Released,
+    pins: Vec<(Weak<()>, Named)>,
+}
+
+impl Garbage {
+    pub(super) fn add(&mut self, files: Released, pin: &Arc<()>, named: Named) {
+        self.files.extend(files);
+        self.pins.push((Arc::downgrade(pin), named));
+    }
+
+    fn take_unpinned(&mut self) -> Released {
+        self.pins.retain(|(pin, _)| pin.strong_count() > 0);
+        let held = || self.pins.iter().map(|(_, named)| named);
+        Released {
+            segments: self.files.segments.extract_if(.., |base| !held().any(|named| named.segments.contains(base))).collect(),
+            history: self.files.history.extract_if(.., |(offset, _)| !held().any(|named| named.history.contains(offset))).collect(),
+        }
+    }
+}
 
 impl Store {
     /// Closes the logs of topics that are gone. Their files go when their last reader does.
@@ -19,54 +58,41 @@ impl Store {
     /// Removes the files that nothing can read any more, and returns the history files among them for the caller to
     /// remove. A crash halfway leaves files that recovery, or the sweep of the history store, finds unnamed.
     pub(crate) fn collect_garbage(&self) -> Result<Vec<String>> {
-        let (mut trimmed, mut dropped) = (Vec::new(), Vec::new());
+        let (mut unpinned, mut dropped) = (Vec::new(), Vec::new());
         for log in self.logs() {
+            let mut files = log.garbage.lock().take_unpinned();
             // The two references are the store's and this loop's.
             if log.tail.lock().is_dropped && Arc::strong_count(&log) == 2 {
-                dropped.push(log);
-                continue;
+                let state = log.state();
+                files.segments.extend(state.segments().map(|segment| segment.base));
+                files.history.extend(state.history.iter().map(|file| (file.offsets.start, file.name.clone())));
+                dropped.push(log.id);
             }
-            let unpinned = log.released.lock().iter().take_while(|(pin, _)| pin.strong_count() == 0).count();
-            if unpinned > 0 {
-                trimmed.push((log, unpinned));
+            if !files.is_empty() {
+                unpinned.push((log, files));
             }
         }
-        let mut history = Vec::new();
-        if trimmed.is_empty() && dropped.iter().all(|log| log.state().active.is_none()) {
-            dropped.iter().for_each(|log| self.forget(log));
-            return Ok(history);
+        if !unpinned.is_empty()
+            && let Err(error) = self.checkpoint().and_then(|()| self.remove_files(&unpinned, &dropped))
+        {
+            unpinned.into_iter().for_each(|(log, files)| log.garbage.lock().files.extend(files));
+            return Err(error);
         }
-        self.checkpoint()?;
-        for (log, unpinned) in trimmed {
-            self.remove_released(&log, unpinned, &mut history)?;
+        let mut logs = self.logs.write();
+        for id in dropped {
+            logs.by_id.remove(&id);
+            logs.signals.remove(&id.topic);
         }
-        for log in &dropped {
-            log.change(|state| Released {
-                segments: state.segments().map(|segment| segment.base).collect(),
-                history: state.history.iter().map(|file| file.name.clone()).collect(),
-            });
-            self.remove_released(log, usize::MAX, &mut history)?;
-            let path = self.files.layout.log(log.id);
+        Ok(unpinned.into_iter().flat_map(|(_, files)| files.history).map(|(_, name)| name).collect())
+    }
+
+    fn remove_files(&self, unpinned: &[(Arc<Log>, Released)], dropped: &[LogId]) -> Result<()> {
+        for (log, files) in unpinned {
+            files.segments.iter().try_for_each(|base| self.files.remove_segment(log.id, *base))?;
+        }
+        for path in dropped.iter().map(|id| self.files.layout.log(*id)) {
             self.files.disk.remove(&path).at(&path)?;
         }
-        if !dropped.is_empty() {
-            self.files.sync_dir(&self.files.layout.logs())?;
-            dropped.iter().for_each(|log| self.forget(log));
-        }
-        Ok(history)
-    }
-
-    fn remove_released(&self, log: &Log, most: usize, history: &mut Vec<String>) -> Result<()> {
-        for (_, released) in std::iter::from_fn(|| log.released.lock().pop_front()).take(most) {
-            history.extend(released.history);
-            released.segments.into_iter().try_for_each(|base| self.files.remove_segment(log.id, base))?;
-        }
-        Ok(())
-    }
-
-    fn forget(&self, log: &Log) {
-        let mut logs = self.logs.write();
-        logs.by_id.remove(&log.id);
-        logs.signals.remove(&log.id.topic);
+        if dropped.is_empty() { Ok(()) } else { self.files.sync_dir(&self.files.layout.logs()) }
     }
 }

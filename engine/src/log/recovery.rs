@@ -64,8 +64,9 @@ impl Store {
         if old.lap == 0 {
             files.disk.create_dir(&files.layout.logs()).at(root)?;
             [0, 1].into_iter().try_for_each(|lap| files.disk.create(&files.layout.journal(lap)).map(drop)).at(root)?;
-            files.sync_dir(root)?;
         }
+        // A process that was killed may have left its checkpoint renamed but not durable.
+        files.sync_dir(root)?;
         let new = files.with_reserve(|| recover(&files, &old))?;
         new.write(&files)?;
         if let Err(error) = files.hold_reserve() {
@@ -148,6 +149,10 @@ pub(crate) fn read_on(files: &Files, id: LogId, state: &mut LogState, flushed: P
         let mut scan = || {
             let segment = files.segment(id, base)?;
             let size = segment.file.size().at(&segment.path)?;
+            if size > byte {
+ // After a failed sync, the cache may hold pages that it calls clean and the disk never got.
+ segment.file.drop_from_cache();
+}
             let mut reader = SegmentReader::new(segment, byte..size.max(byte), before, SCAN_BYTES);
             while let Some((header, control)) = reader.next_entry()? {
                 state.apply(&header, control);

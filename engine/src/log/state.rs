@@ -55,7 +55,19 @@ pub struct LogState {
 #[derive(Debug, Default)]
 pub(crate) struct Released {
     pub segments: Vec<Position>,
-    pub history: Vec<String>,
+    /// Each with its first offset.
+    pub history: Vec<(Offset, String)>,
+}
+
+impl Released {
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty() && self.history.is_empty()
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.segments.extend(other.segments);
+        self.history.extend(other.history);
+    }
 }
 
 impl LogState {
@@ -161,7 +173,7 @@ impl LogState {
         self.converted_offset = converted.max(end_offset);
         match file {
             Some(file) if file.offsets.end <= converted => {
-                return Released { segments: Vec::new(), history: vec![file.name] };
+                return Released { segments: Vec::new(), history: vec![(file.offsets.start, file.name)] };
             }
             Some(file) => Arc::make_mut(&mut self.history).push(file),
             None => {}
@@ -176,7 +188,7 @@ impl LogState {
         self.converted_offset = self.converted_offset.max(start);
         Arc::make_mut(&mut self.aborted).retain(|range| range.end > start);
         let files = self.history.partition_point(|file| file.offsets.end <= start);
-        let history = Arc::make_mut(&mut self.history).drain(..files).map(|file| file.name).collect();
+        let history = Arc::make_mut(&mut self.history).drain(..files).map(|file| (file.offsets.start, file.name)).collect();
         Released { history, ..self.evict(start) }
     }
 

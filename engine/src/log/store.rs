@@ -1,7 +1,7 @@
 //! The set of a node's logs, and the locks around them.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::{Arc, OnceLock, Weak};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex, RwLock};
 use tokio::sync::watch;
@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use super::append::{Queue, Tail};
 use super::files::{Files, Layout};
 use super::flush::Flusher;
+use super::garbage::{Garbage, Named};
 use super::index::Indexes;
 use super::state::Released;
 use super::{LogState, View};
@@ -19,8 +20,7 @@ pub(crate) struct Log {
     pub id: LogId,
     pub tail: Mutex<Tail>,
     state: Mutex<Arc<LogState>>,
-    /// Files that left the state, oldest first, each with the pin of the last state that named it.
-    pub released: Mutex<VecDeque<(Weak<()>, Released)>>,
+    pub garbage: Mutex<Garbage>,
     /// Shared by the logs of a topic.
     pub changed: watch::Sender<()>,
 }
@@ -33,10 +33,10 @@ impl Log {
     pub fn change(&self, change: impl FnOnce(&mut LogState) -> Released) {
         let mut shared = self.state.lock();
         let state = Arc::make_mut(&mut shared);
+        let named = Named::by(state);
         let released = change(state);
-        if !released.segments.is_empty() || !released.history.is_empty() {
-            let pin = std::mem::take(&mut state.pin);
-            self.released.lock().push_back((Arc::downgrade(&pin), released));
+        if !released.is_empty() {
+            self.garbage.lock().add(released, &std::mem::take(&mut state.pin), named);
         }
     }
 }
@@ -54,7 +54,7 @@ impl Logs {
                 id,
                 tail: Mutex::new(Tail::after(&state)),
                 state: Mutex::new(Arc::new(state)),
-                released: Mutex::default(),
+                garbage: Mutex::default(),
                 changed: self.signals.entry(id.topic).or_default().clone(),
             })
         })

@@ -124,22 +124,22 @@ fn append_marker(store: &Store, id: LogId, txn: TxnId, outcome: &Outcome) -> Opt
     }
 }
 
-/// While this lives, no other transaction has undecided rows in the topic.
+/// While this lives, no other transaction has undecided rows in the topics.
 pub struct Quiet {
     engine: Arc<Engine>,
-    topic: TopicId,
+    topics: Vec<TopicId>,
 }
 
 impl Engine {
-    /// Waits for the topic's open transactions, other than `own`. New ones are let in between attempts, since an
+    /// Waits for the topics' open transactions, other than `own`. New ones are let in between attempts, since an
     /// open one may be waiting for them.
-    pub async fn quiet(self: &Arc<Self>, topic: TopicId, own: Option<TxnId>) -> Quiet {
+    pub async fn quiet(self: &Arc<Self>, topics: &[TopicId], own: Option<TxnId>) -> Quiet {
         let holds = |(txn, entry): (&TxnId, &Entry)| {
-            Some(*txn) != own && entry.outcome.is_none() && entry.topics.contains(&topic)
+            Some(*txn) != own && entry.outcome.is_none() && topics.iter().any(|topic| entry.topics.contains(topic))
         };
         loop {
-            self.registry.state.lock().barred.push(topic);
-            let quiet = Quiet { engine: self.clone(), topic };
+            self.registry.state.lock().barred.extend(topics);
+            let quiet = Quiet { engine: self.clone(), topics: topics.to_vec() };
             let drained = self.registry.until(|state| !state.entries.iter().any(holds));
             if tokio::time::timeout(QUIET_ATTEMPT, drained).await.is_ok() {
                 return quiet;
@@ -153,9 +153,10 @@ impl Engine {
 impl Drop for Quiet {
     fn drop(&mut self) {
         let barred = &mut self.engine.registry.state.lock().barred;
-        if let Some(index) = barred.iter().position(|topic| *topic == self.topic) {
+        for topic in &self.topics {
+ if let Some(index) = barred.iter().position(|barred| barred == topic) {
             barred.swap_remove(index);
-        }
+        }}
         self.engine.registry.changed.notify_waiters();
     }
 }

@@ -11,6 +11,7 @@ use millrace_engine::controller::{self, Change, Metadata};
 use millrace_engine::{LogId, TopicId};
 use millrace_types::{Column, Error, Result, SqlState};
 pub use schema::{Check, ColumnDef, ColumnRef, Schema};
+use tokio::sync::RwLock;
 
 use crate::dialect::Name;
 
@@ -20,6 +21,8 @@ pub const PUBLIC: &str = "public";
 pub struct Topic {
     pub stored: Arc<controller::Topic>,
     pub schema: Schema,
+    /// Shared by a topic's committed versions. A commit holds it for reading, unless it adds a constraint.
+    pub commit_lock: Arc<RwLock<()>>,
     batches_without_key: AtomicU32,
 }
 
@@ -32,19 +35,19 @@ impl std::ops::Deref for Topic {
 }
 
 impl Topic {
-    fn parse(stored: &Arc<controller::Topic>) -> Result<Self> {
+    fn parse(stored: &Arc<controller::Topic>, commit_lock: Arc<RwLock<()>>) -> Result<Self> {
         let unreadable =
             |cause| SqlState::DATA_CORRUPTED.error(format!("the schema of \"{}\" is unreadable: {cause}", stored.name));
         Ok(Self {
             schema: serde_json::from_value(stored.schema.clone()).map_err(unreadable)?,
-            stored: stored.clone(),
+            stored: stored.clone(), commit_lock,
             batches_without_key: AtomicU32::new(0),
         })
     }
 
     pub fn new(mut stored: controller::Topic, schema: Schema) -> Self {
         stored.schema = serde_json::to_value(&schema).expect("plain data serializes");
-        Self { stored: Arc::new(stored), schema, batches_without_key: AtomicU32::new(0) }
+        Self { stored: Arc::new(stored), schema, commit_lock: Arc::default(), batches_without_key: AtomicU32::new(0) }
     }
 
     pub fn logs(&self) -> impl Iterator<Item = LogId> + use<> {
@@ -80,9 +83,9 @@ impl Committed {
     pub fn updated(&self, metadata: Arc<Metadata>) -> Result<Self> {
         let mut next = Self { metadata: metadata.clone(), ..Self::default() };
         for (id, stored) in &metadata.topics {
-            let topic = match self.by_id.get(id).filter(|known| known.version == stored.version) {
-                Some(known) => known.clone(),
-                None => Arc::new(Topic::parse(stored)?),
+            let topic = match self.by_id.get(id) {
+                Some(known) if known.version == stored.version => known.clone(),
+                known => Arc::new(Topic::parse(stored, known.map(|known| known.commit_lock.clone()).unwrap_or_default())?),
             };
             next.by_name.insert(topic.name.clone(), topic.clone());
             next.by_id.insert(*id, topic);
@@ -120,6 +123,20 @@ impl Edits {
         self.0.contains_key(&id)
     }
 
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.0.values().filter_map(|edit| edit.topic.as_ref())
+    }
+
+    /// Fails if another transaction has changed a topic since this one did. Their columns could then share a slot.
+    pub fn check_base(&self, topic: &Topic, metadata: &Metadata) -> Result<()> {
+        match self.0.get(&topic.id) {
+            Some(edit) if edit.base != metadata.topics.get(&topic.id).map(|now| now.version) => {
+                Err(crate::error::from_engine(&millrace_engine::Error::Conflict(topic.name.clone())))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn changes(&self) -> Vec<Change> {
         let stored = |edit: &Edit| edit.topic.as_ref().map(|topic| topic.stored.clone());
         self.0.iter().map(|(id, edit)| Change { id: *id, expected: edit.base, topic: stored(edit) }).collect()
@@ -137,7 +154,7 @@ pub struct Catalog {
 impl Catalog {
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         let unedited = self.committed.topics().filter(|topic| !self.edits.touches(topic.id));
-        unedited.chain(self.edits.0.values().filter_map(|edit| edit.topic.as_ref()))
+        unedited.chain(self.edits.topics())
     }
 
     pub fn looks_in(&self, name: &Name, schema: &str) -> bool {
@@ -147,7 +164,7 @@ impl Catalog {
     }
 
     pub fn named(&self, name: &str) -> Option<&Arc<Topic>> {
-        let edited = self.edits.0.values().filter_map(|edit| edit.topic.as_ref()).find(|topic| topic.name == name);
+        let edited = self.edits.topics().find(|topic| topic.name == name);
         edited.or_else(|| self.committed.by_name.get(name).filter(|topic| !self.edits.touches(topic.id)))
     }
 

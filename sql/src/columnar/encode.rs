@@ -18,6 +18,7 @@ type Write = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<()>>;
 pub struct Encoder {
     nulls: Option<NullBuffer>,
     write: Write,
+    string_bytes: usize,
 }
 
 fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
@@ -35,7 +36,9 @@ fn each<T: ArrowPrimitiveType>(array: &ArrayRef, write: impl Fn(T::Native, &mut 
 impl Encoder {
     pub fn new(array: &ArrayRef, ty: Type) -> Result<Self> {
         let write = if ty.is_array { Self::array(array, ty.scalar) } else { Self::scalar(array, ty.scalar) }?;
-        Ok(Self { nulls: array.logical_nulls(), write })
+        let string_bytes =
+            array.as_string_view_opt().map_or(0, |strings| strings.lengths().map(|length| length as usize).sum());
+        Ok(Self { nulls: array.logical_nulls(), write, string_bytes })
     }
 
     fn array(array: &ArrayRef, element: Scalar) -> Result<Write> {
@@ -129,7 +132,8 @@ pub fn to_rows(batch: &RecordBatch, columns: &[Column]) -> Result<Rows> {
 }
 
 pub fn encode_rows(columns: &[Encoder], count: usize) -> Result<Rows> {
-    let mut rows = RowsBuilder::with_capacity(count * (2 + 12 * columns.len()));
+    let string_bytes: usize = columns.iter().map(|column| column.string_bytes).sum();
+    let mut rows = RowsBuilder::with_capacity(count * (2 + 12 * columns.len()) + string_bytes);
     for row in 0..count {
         rows.push_with(columns.len(), |out| columns.iter().try_for_each(|column| column.put(row, out)))?;
     }

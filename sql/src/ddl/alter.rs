@@ -232,16 +232,21 @@ impl Work {
     pub(super) async fn alter(&mut self, mut env: Env, topic: Arc<Topic>, actions: &[Alteration]) -> Result<()> {
         let mut draft = Draft::of(&topic);
         actions.iter().try_for_each(|action| draft.apply(&env, action))?;
-        let constraints = draft.new_constraints(&topic.schema);
-        draft.schema.tightened += constraints.len() as u32;
-        self.edits.put(topic.id, Some(&topic), Some(draft.finish()));
+        draft.schema.tightened += u32::from(!draft.new_constraints(&topic.schema).is_empty());
+        let altered = draft.finish();
+        self.edits.put(topic.id, Some(&topic), Some(altered.clone()));
         env.catalog.edits = self.edits.clone();
-        for (sql, violation) in constraints {
+        self.check_rows(&env, &topic, &altered).await
+    }
+
+    /// Fails if a row breaks a constraint that `new` has and `old` lacks.
+    pub(super) async fn check_rows(&mut self, env: &Env, old: &Topic, new: &Topic) -> Result<()> {
+        for (sql, violation) in Draft::of(new).new_constraints(&old.schema) {
             let parsed = dialect::parse(&sql, env.context.max_nesting)?;
             let [Statement::Query(query)] = &parsed.statements[..] else {
                 return Err(Error::internal("a constraint is not an expression"));
             };
-            let mut results = query::run(&env, &mut self.writes, query, &[]).await?;
+            let mut results = query::run(env, &mut self.writes, query, &[]).await?;
             while let Some(rows) = results.rows.try_next().await? {
                 if !rows.is_empty() {
                     return Err(violation);

@@ -3,12 +3,14 @@
 
 mod alter;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use alter::Draft;
 use millrace_engine::controller::{self, TopicConfig};
-use millrace_engine::txn::Transaction;
-use millrace_engine::{LogId, Reservation};
+use millrace_engine::log::Header;
+use millrace_engine::txn::{Acks, Transaction};
+use millrace_engine::{Error as EngineError, LogId, Reservation};
 use millrace_types::{Error, Result, SqlState};
 
 use crate::catalog::{Edits, PUBLIC, Schema, Topic};
@@ -41,7 +43,7 @@ fn already_exists(name: &str) -> Error {
 
 impl Work {
     /// Returns the command tag.
-    pub async fn run(&mut self, mut env: Env, ddl: &Ddl) -> Result<String> {
+    pub async fn run(&mut self, env: Env, ddl: &Ddl) -> Result<String> {
         match ddl {
             Ddl::Create { noun, name, if_not_exists, columns, checks, options } => {
                 match env.catalog.named(&name.name).filter(|_| env.catalog.looks_in(name, PUBLIC)) {
@@ -66,14 +68,8 @@ impl Work {
                 }
                 Ok(format!("DROP {noun}"))
             }
-            Ddl::Truncate(names) => {
-                for name in names {
-                    self.truncate(&env, name).await?;
-                    env.catalog.edits = self.edits.clone();
-                }
-                Ok("TRUNCATE TABLE".into())
-            }
-            Ddl::DeleteAll(name) => Ok(format!("DELETE {}", self.truncate(&env, name).await?)),
+            Ddl::Truncate(names) => self.truncate(&env, names).await.map(|_| "TRUNCATE TABLE".into()),
+            Ddl::DeleteAll(name) => Ok(format!("DELETE {}", self.truncate(&env, std::slice::from_ref(name)).await?)),
         }
     }
 
@@ -120,26 +116,61 @@ impl Work {
 
     /// Moves each partition's start to its end, at a moment when no other transaction has rows on both sides.
     /// Returns how many rows that removes.
-    async fn truncate(&mut self, env: &Env, name: &Name) -> Result<u64> {
-        let (topic, engine) = (env.catalog.topic(name)?, &env.database.engine);
-        if self.writes.touches(topic.id) {
+    async fn truncate(&mut self, env: &Env, names: &[Name]) -> Result<u64> {
+        let topics = names.iter().map(|name| env.catalog.topic(name)).collect::<Result<Vec<_>>>()?;
+        let (engine, ids) = (&env.database.engine, topics.iter().map(|topic| topic.id).collect::<Vec<_>>());
+        if ids.iter().any(|id| self.writes.touches(*id)) {
             self.writes.flush().await?;
         }
-        let quiet = engine.quiet(topic.id, self.writes.transaction().map(Transaction::id));
-        let _quiet = tokio::time::timeout(env.settings.lock_timeout(), quiet).await.map_err(|_| {
-            let error = SqlState::LOCK_NOT_AVAILABLE
-                .error(format!("could not truncate \"{name}\": another transaction is still writing to it"));
+        let quiet = engine.quiet(&ids, self.writes.transaction().map(Transaction::id));
+        let quiet = tokio::time::timeout(env.settings.lock_timeout(), quiet).await.map_err(|_| {
+            let error = SqlState::LOCK_NOT_AVAILABLE.error("could not truncate: another transaction is still writing");
             error.with_hint("The wait is lock_timeout, or unavailable_timeout if that is 0.")
         })?;
-        engine.store.barrier().await.map_err(millrace_engine::Error::before_decision).sql()?;
-        let logs: Vec<LogId> = topic.logs().collect();
-        let views = engine.snapshot(&logs, self.writes.transaction()).await.sql()?.views;
-        let start =
-            |view: &millrace_engine::log::View| view.start_offset.max(topic.truncated_offset(view.id().partition));
-        let mut draft = Draft::of(&topic);
-        draft.stored.truncated = views.iter().map(|view| view.state.end_offset).collect();
-        self.edits.put(topic.id, Some(&topic), Some(draft.finish()));
-        Ok(views.iter().map(|view| view.count(start(view)..view.state.end_offset)).sum())
+        engine.store.barrier().await.map_err(EngineError::before_decision).sql()?;
+        let logs: Vec<LogId> = topics.iter().flat_map(|topic| topic.logs()).collect();
+        let mut views = engine.snapshot(&logs, self.writes.transaction()).await.sql()?.views.into_iter();
+        drop(quiet);
+        // This flushes the rows below the cut. If a power cut took them, new rows would get offsets that it hides.
+        engine.close_segments(|topic| ids.contains(&topic)).await.map_err(EngineError::before_decision).sql()?;
+        let mut removed = 0;
+        for topic in topics {
+            let mut draft = Draft::of(&topic);
+            draft.stored.truncated.clear();
+            for view in views.by_ref().take(topic.config.partitions as usize) {
+                let start = view.start_offset.max(topic.truncated_offset(view.id().partition));
+                removed += view.count(start..view.state.end_offset);
+                draft.stored.truncated.push(view.state.end_offset);
+            }
+            self.edits.put(topic.id, Some(&topic), Some(draft.finish()));
+        }
+        Ok(removed)
+    }
+
+    /// Commits everything, and returns the batches that RETURNING asked about. Never drop this future.
+    ///
+    /// A commit that adds a constraint keeps the topic's other commits out while it checks the rows once more. Those
+    /// that waited then see the constraint, and fail.
+    pub async fn commit(mut self, env: &Env, acks: Acks) -> Result<BTreeMap<u32, Header>> {
+        let committed = &env.catalog.committed;
+        let tightened = self.edits.topics().filter_map(|new| {
+            let old = committed.get(new.id).filter(|old| old.schema.tightened < new.schema.tightened)?;
+            Some((new.id, (old.clone(), new.clone())))
+        });
+        let tightened: BTreeMap<_, _> = tightened.collect();
+        let (mut shared, mut exclusive) = (Vec::new(), Vec::new());
+        let in_order: BTreeSet<_> = self.writes.topics().chain(tightened.keys().copied()).collect();
+        for topic in in_order.into_iter().filter_map(|id| committed.get(id)) {
+            match tightened.contains_key(&topic.id) {
+                true => exclusive.push(topic.commit_lock.write().await),
+                false => shared.push(topic.commit_lock.read().await),
+            }
+        }
+        for (old, new) in tightened.values() {
+            env.database.engine.store.barrier().await.map_err(EngineError::before_decision).sql()?;
+            Box::pin(self.check_rows(env, old, new)).await?;
+        }
+        self.writes.commit(&*env.database.committed()?, &self.edits, acks).await
     }
 }
 

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{MultipartUpload, ObjectStoreExt};
@@ -30,6 +31,7 @@ const ROW_GROUP_BYTES: usize = 16 << 20;
 /// A seek decodes at least a page and the dictionary of each column.
 const PAGE_BYTES: usize = 256 << 10;
 const PAGE_ROWS: usize = 16 << 10;
+const PIECE_BYTES: usize = 256 << 10;
 /// S3 takes no smaller part.
 const MIN_PART_BYTES: usize = 5 << 20;
 
@@ -78,7 +80,9 @@ impl History {
 /// Collects the file's bytes, and checksums them by block.
 #[derive(Default)]
 struct Sink {
-    unsent: Vec<u8>,
+    /// In pieces, so that growing it copies nothing.
+    unsent: Vec<Vec<u8>>,
+    unsent_bytes: usize,
     bytes: u64,
     checksums: Vec<u32>,
     /// Set once the data has ended.
@@ -94,7 +98,11 @@ impl Write for Sink {
         if let Some(checksum) = self.tail_checksum.as_mut().or(self.checksums.last_mut()) {
             *checksum = crc32c::crc32c_append(*checksum, data);
         }
-        self.unsent.extend_from_slice(data);
+        match self.unsent.last_mut().filter(|piece| piece.len() + data.len() <= PIECE_BYTES) {
+            Some(piece) => piece.extend_from_slice(data),
+            None => self.unsent.push_mut(Vec::with_capacity(PIECE_BYTES)).extend_from_slice(data),
+        }
+        self.unsent_bytes += data.len();
         self.bytes += data.len() as u64;
         Ok(data.len())
     }
@@ -139,8 +147,10 @@ impl Job {
             .with_parquet_schema(parquet_schema)
             .with_skip_arrow_metadata(true);
         let mut writer = ArrowWriter::try_new_with_options(Sink::default(), schema.clone(), options).sql()?;
-        let mut send =
-            |sink: &mut Sink| self.runtime.block_on(upload.put_part(std::mem::take(&mut sink.unsent).into())).sql();
+        let mut send = |sink: &mut Sink| {
+            sink.unsent_bytes = 0;
+            self.runtime.block_on(upload.put_part(sink.unsent.drain(..).map(Bytes::from).collect())).sql()
+        };
         let (mut next, mut plain_bytes, mut group_start, mut ends) = (self.offsets.start, 0, 0, None);
         while next < self.offsets.end {
             if self.stop.is_cancelled() {
@@ -157,7 +167,7 @@ impl Job {
                 writer.flush().sql()?;
                 group_start = plain_bytes;
             }
-            if writer.inner().unsent.len() >= MIN_PART_BYTES {
+            if writer.inner().unsent_bytes >= MIN_PART_BYTES {
                 send(writer.inner_mut())?;
             }
         }

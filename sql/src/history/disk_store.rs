@@ -18,6 +18,9 @@ use super::HistoryLocation;
 
 const NAME: &str = "directory";
 
+/// A file this large has barely compressed. Caching it beside its segment would double the memory that a load takes.
+const MAX_CACHED_BYTES: u64 = 32 << 20;
+
 #[derive(Clone)]
 pub struct DiskStore {
     disk: Arc<dyn Disk>,
@@ -42,6 +45,11 @@ fn meta(location: Path, size: u64) -> ObjectMeta {
     ObjectMeta { location, size, last_modified: chrono::DateTime::UNIX_EPOCH, e_tag: None, version: None }
 }
 
+fn read_range(file: &dyn File, range: &std::ops::Range<u64>) -> std::io::Result<Bytes> {
+    let mut data = vec![0; range.end.saturating_sub(range.start) as usize];
+    file.read_at(&mut data, range.start).map(|()| data.into())
+}
+
 fn not_implemented(operation: &str) -> Error {
     Error::NotImplemented { operation: operation.into(), implementer: NAME.into() }
 }
@@ -51,25 +59,28 @@ impl DiskStore {
         Self { disk: location.disk, root: location.directory, directories: Arc::default() }
     }
 
-    /// Runs disk work on the file at `location`, off the async threads.
+    /// Runs disk work on the file at `location`, and names the file in its error.
+    fn at<T>(&self, location: &Path, work: impl FnOnce(&Self, &std::path::Path) -> std::io::Result<T>) -> Result<T> {
+        let path = self.root.join(location.as_ref());
+        work(self, &path).map_err(|error| {
+            let is_missing = error.kind() == ErrorKind::NotFound;
+            let source = Box::new(millrace_engine::Error::io(&path, error));
+            if is_missing {
+                Error::NotFound { path: path.display().to_string(), source }
+            } else {
+                Error::Generic { store: NAME, source }
+            }
+        })
+    }
+
+    /// The same, off the async threads.
     async fn with_file<T: Send + 'static>(
         &self,
         location: &Path,
         work: impl FnOnce(&Self, &std::path::Path) -> std::io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (store, path) = (self.clone(), self.root.join(location.as_ref()));
-        let name_the_file = move || {
-            work(&store, &path).map_err(|error| {
-                let (is_missing, source) =
-                    (error.kind() == ErrorKind::NotFound, Box::new(millrace_engine::Error::io(&path, error)));
-                if is_missing {
-                    Error::NotFound { path: path.display().to_string(), source }
-                } else {
-                    Error::Generic { store: NAME, source }
-                }
-            })
-        };
-        tokio::task::spawn_blocking(name_the_file).await?
+        let (store, location) = (self.clone(), location.clone());
+        tokio::task::spawn_blocking(move || store.at(&location, work)).await?
     }
 
     fn remove(&self, path: &std::path::Path) -> std::io::Result<()> {
@@ -124,25 +135,19 @@ impl ObjectStore for DiskStore {
                 Some(range) => range.as_range(size).map_err(std::io::Error::other)?,
                 None => 0..size,
             };
-            let mut data = vec![0; range.end.saturating_sub(range.start) as usize];
-            file.read_at(&mut data, range.start).map(|()| (Bytes::from(data), range, size))
+            read_range(&*file, &range).map(|data| (data, range, size))
         });
         let (data, range, size) = read.await?;
         let payload = GetResultPayload::Stream(stream::iter([Ok(data)]).boxed());
         Ok(GetResult { payload, meta: meta(location.clone(), size), range, attributes: Attributes::new() })
     }
 
+    /// Queries call this, on their own threads. A hop to another for each small read would leave cores idle.
     async fn get_ranges(&self, location: &Path, ranges: &[std::ops::Range<u64>]) -> Result<Vec<Bytes>> {
-        let ranges = ranges.to_vec();
-        let read = self.with_file(location, move |store, path| {
+        self.at(location, |store, path| {
             let file = store.disk.open(path)?;
-            let read = |range: &std::ops::Range<u64>| {
-                let mut data = vec![0; range.end.saturating_sub(range.start) as usize];
-                file.read_at(&mut data, range.start).map(|()| Bytes::from(data))
-            };
-            ranges.iter().map(read).collect()
-        });
-        read.await
+            ranges.iter().map(|range| read_range(&*file, range)).collect()
+        })
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
@@ -193,13 +198,21 @@ impl MultipartUpload for Upload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         let (store, location, file, byte) = (self.store.clone(), self.location.clone(), self.file.clone(), self.bytes);
         self.bytes += data.content_length() as u64;
-        Box::pin(async move { store.with_file(&location, move |_, _| file.write_at(&Bytes::from(data), byte)).await })
+        let write = move |_: &DiskStore, _: &std::path::Path| {
+            data.iter()
+                .try_fold(byte, |byte, piece| file.write_at(piece, byte).map(|()| byte + piece.len() as u64))
+                .map(drop)
+        };
+        Box::pin(async move { store.with_file(&location, write).await })
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
-        let file = self.file.clone();
+        let (file, bytes) = (self.file.clone(), self.bytes);
         let finish = self.store.with_file(&self.location, move |store, path| {
             file.sync()?;
+            if bytes > MAX_CACHED_BYTES {
+                file.drop_from_cache();
+            }
             store.disk.rename(&path.with_extension("draft"), path)?;
             store.disk.sync_dir(path.parent().unwrap_or(path))
         });

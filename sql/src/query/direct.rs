@@ -31,7 +31,10 @@ pub async fn run(env: &Env, writes: &mut Writes, query: &Query) -> Result<Option
     let Some(sources) = sources::pin(&mut env.clone(), writes, reads).await? else { return Ok(None) };
     let projection = Arc::new(Projection::new(direct.topic, direct.references, env.context.zone));
     let read = OrderedRead::new(&sources[0], projection, direct.bounds, None, direct.limit)?;
-    Ok(Some(Results { columns: direct.columns.into(), rows: read.into_stream(Chunk::into_rows).boxed() }))
+    // Decoding Parquet is a query's kind of work. Copying from the log is not worth a hop to another thread.
+    let (needs_history, rows) = (read.needs_history(), read.into_stream(Chunk::into_rows));
+    let rows = if needs_history { env.database.queries.stream(rows, ()) } else { rows.boxed() };
+    Ok(Some(Results { columns: direct.columns.into(), rows }))
 }
 
 pub fn explain(env: &Env, query: &Query) -> Option<String> {

@@ -12,7 +12,6 @@ use futures::stream::{self, BoxStream, Stream, StreamExt};
 use millrace_types::{Error, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::mpsc;
-use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::ToSql;
@@ -74,7 +73,7 @@ impl Queries {
     pub fn stream<T: Send + 'static>(
         &self,
         items: impl Stream<Item = Result<T>> + Send + 'static,
-        guard: DropGuard,
+        guard: impl Send + 'static,
     ) -> BoxStream<'static, Result<T>> {
         let (sender, receiver) = mpsc::channel(1);
         let task = AbortOnDropHandle::new(self.handle.spawn(async move {

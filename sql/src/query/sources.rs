@@ -120,6 +120,7 @@ pub async fn pin(
         None if logs.is_empty() => Vec::new(),
         None => {
             let snapshot = env.database.engine.snapshot(&logs, writes.transaction()).await.sql()?;
+            sources.iter().try_for_each(|source| env.catalog.edits.check_base(&source.topic, &snapshot.metadata))?;
             let is_current = |topic: &Topic| {
                 env.catalog.edits.touches(topic.id)
                     || snapshot.metadata.topics.get(&topic.id).is_some_and(|now| now.version == topic.version)

@@ -109,6 +109,12 @@ impl OrderedRead {
         })
     }
 
+    /// Whether it starts before some partition's local segments do.
+    pub fn needs_history(&self) -> bool {
+        let mut starts = self.first_views.iter().flatten().zip(&self.positions);
+        starts.any(|(view, position)| *position < view.state.local_offset())
+    }
+
     pub fn into_stream<T>(self, convert: fn(Chunk, &Projection) -> Result<T>) -> impl Stream<Item = Result<T>> {
         futures::stream::try_unfold(self, move |mut read| async move {
             let chunk = read.next().await?.map(|chunk| convert(chunk, &read.projection)).transpose()?;

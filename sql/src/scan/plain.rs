@@ -53,6 +53,9 @@ pub async fn plan(
     let (mut layouts, mut tails) = (Vec::<Layout>::new(), Vec::new());
     for view in source.views.iter().filter(|view| bounds.has_partition(view.id().partition)) {
         let offsets = bounds.clamp(history, view, view.start_offset..view.state.end_offset).await?;
+        if offsets.is_empty() {
+ continue;
+}
         for file in view
             .state
             .history

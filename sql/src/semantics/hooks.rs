@@ -14,12 +14,13 @@ use datafusion::functions_nested::expr_fn::array_has;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
-use millrace_types::time::Zone;
+use millrace_types::time::{Unit, Zone};
 use millrace_types::tuple::take_field;
 use millrace_types::{CastKind, Context, Error, Result, Scalar, Type, array, can_cast};
 use parking_lot::Mutex;
 
 use super::arithmetic::Arithmetic;
+use super::date_trunc::DateTrunc;
 use super::functions::Cast;
 use super::{Operand, Value};
 use crate::columnar::{self, Encoder};
@@ -136,6 +137,27 @@ impl Hooks {
                 if ["coalesce", "nullif", "greatest", "least", "make_array"].contains(&call.name()) =>
             {
                 self.unify(&mut call.args, schema)?;
+            }
+            Expr::ScalarFunction(call)
+                if call.name() == "date_trunc"
+                    && let [Expr::Literal(unit, _), time] = &call.args[..]
+                    && let Some(unit) = unit.try_as_str().flatten().and_then(Unit::named)
+                    && let Some(Type {
+                        scalar: scalar @ (Scalar::Date | Scalar::Timestamp(_) | Scalar::Timestamptz(_)),
+                        is_array: false,
+                    }) = known_type(time, schema) =>
+            {
+                let (ty, zone) = if let Scalar::Timestamp(_) = scalar {
+                    (scalar.bare().into(), Zone::UTC)
+                } else {
+                    (Type::TIMESTAMPTZ, self.context.zone)
+                };
+                return Ok(ScalarUDF::from(DateTrunc::new(unit, zone)).call(vec![self.cast(
+                    time.clone(),
+                    ty,
+                    self.context,
+                    schema,
+                )?]));
             }
             Expr::ScalarFunction(call) if call.args.iter().any(|argument| param_index(argument).is_some()) => {
                 self.fit_parameters(&mut expr, schema)?;

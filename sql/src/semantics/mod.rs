@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod binder;
+mod date_trunc;
 mod expression;
 mod from;
 mod functions;

@@ -133,10 +133,14 @@ pub type Deadline = (Instant, fn() -> Error);
 struct Guard {
     interrupt: Arc<Interrupt>,
     deadline: Option<Deadline>,
+    has_committed: bool,
 }
 
 impl Guard {
     fn check(&self) -> Result<()> {
+        if self.has_committed {
+ return Ok(());
+}
         self.interrupt.check()?;
         self.deadline.filter(|(at, _)| *at <= Instant::now()).map_or(Ok(()), |(_, error)| Err(error()))
     }
@@ -146,7 +150,8 @@ impl Guard {
         tokio::select! {
             biased;
             result = work => result,
-            error = self.interrupt.until(|_| true) => Err(error),
+            error = self.interrupt.until(|_| true), if !self.has_committed => Err(error),
+            error = self.interrupt.terminated(), if self.has_committed => Err(SqlState::CONNECTION_FAILURE.error(error.to_string())),
             () = sleep_until(self.deadline.map(|(at, _)| at)) => Err(self.deadline.map_or_else(|| Error::internal("no deadline"), |(_, error)| error())),
         }
     }
@@ -161,7 +166,13 @@ pub struct Link<'a> {
 
 impl<'a> Link<'a> {
     pub fn new(client: &'a mut dyn Client, interrupt: Arc<Interrupt>, deadline: Option<Deadline>) -> Self {
-        Self { client, guard: Guard { interrupt, deadline }, has_unflushed_rows: false }
+        Self { client, guard: Guard { interrupt, deadline, has_committed: false }, has_unflushed_rows: false }
+    }
+
+    /// From here on an error would tell the client that nothing was stored, so only a lost connection can end the
+    /// statement.
+    pub fn note_commit(&mut self) {
+        (self.guard.has_committed, self.guard.deadline) = (true, None);
     }
 
     pub fn send(&mut self, reply: Reply<'_>) -> Result<()> {

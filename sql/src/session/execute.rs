@@ -166,7 +166,7 @@ impl Session {
         // A client must not get an error for rows that were stored, or rows of another type than it was promised.
         let is_as_promised = prepared.columns.as_ref().is_none_or(|promised| *promised == returning.columns);
         let sent = if commits && !returning.can_fail() && is_as_promised {
-            self.commit().await?
+            self.commit().await.inspect(|_| link.note_commit())?
         } else {
             link.wait(writes.flush()).await?;
             writes.sent.take().unwrap_or_default()

@@ -96,10 +96,10 @@ impl Session {
 
     /// Returns the batches that RETURNING asked about.
     pub(super) async fn commit(&mut self) -> Result<BTreeMap<u32, Header>> {
-        let Some(Txn { status, work, restore, .. }) = self.txn.take() else { return Ok(BTreeMap::new()) };
-        let acks = if status == TransactionStatus::Idle { self.settings.current.acks } else { Acks::All };
-        let Work { writes, edits, reservations: _reservations } = work;
-        let result = async { writes.commit(&*self.database.committed()?, &edits, acks).await }.await;
+        let env = self.txn.is_some().then(|| self.env(Arc::default())).transpose()?;
+        let Some((Txn { status, work, restore, .. }, env)) = self.txn.take().zip(env) else { return Ok(BTreeMap::new()) };
+        let acks = if status == TransactionStatus::Idle { env.settings.acks } else { Acks::All };
+        let result = work.commit(&env, acks).await;
         self.end(result.is_err().then_some(&restore));
         result
     }

@@ -10,7 +10,7 @@ use millrace_engine::controller::Change;
 use millrace_engine::log::{BatchBuilder, Draft, Header, Record};
 use millrace_engine::txn::{Acks, Target, Transaction};
 use millrace_engine::{Engine, LogId, TopicId};
-use millrace_types::{Result, SqlState};
+use millrace_types::{Error, Result, SqlState};
 
 use crate::catalog::{Committed, Edits, Topic};
 use crate::error::ToSql;
@@ -57,6 +57,8 @@ pub struct Writes {
     /// Each topic as it was when first written, with the number of that batch.
     topics: BTreeMap<TopicId, (Arc<Topic>, u32)>,
     transaction: Option<Transaction>,
+    /// A batch that could not be appended. Only a rollback to before it lets the transaction go on.
+    lost: Option<(u32, Error)>,
     /// While RETURNING wants them: the headers of the batches that were sent.
     pub sent: Option<BTreeMap<u32, Header>>,
 }
@@ -77,7 +79,7 @@ impl Writes {
             next_number: 0,
             filling,
             topics,
-            transaction: None,
+            transaction: None, lost: None,
             sent: None,
         }
     }
@@ -85,6 +87,10 @@ impl Writes {
     pub fn touches(&self, topic: TopicId) -> bool {
         self.topics.contains_key(&topic)
     }
+
+    pub fn topics(&self) -> impl Iterator<Item = TopicId> {
+ self.topics.keys().copied()
+}
 
     /// There is one once something was sent.
     pub fn transaction(&self) -> Option<&Transaction> {
@@ -144,13 +150,19 @@ impl Writes {
         }
     }
 
+    fn check_none_lost(&self) -> Result<()> {
+        let detail = "Rows from before the savepoint could not be written, so the whole transaction must roll back.";
+        self.lost.clone().map_or(Ok(()), |(_, error)| Err(error.with_detail(detail)))
+    }
+
     async fn send_closed(&mut self) -> Result<()> {
+        self.check_none_lost()?;
         while let Some(next) = self.closed.front() {
             let transaction = self.transaction.get_or_insert_with(|| self.engine.begin());
             transaction.make_room(next.target.log).await.sql()?;
             let Some(Closed { number, target, draft }) = self.closed.pop_front() else { break };
             self.closed_bytes -= draft.header.entry_bytes() as usize;
-            let header = transaction.send(target, draft, number).sql()?;
+            let header = transaction.send(target, draft, number).sql().inspect_err(|error| self.lost = Some((number, error.clone())))?;
             self.sent.iter_mut().for_each(|sent| _ = sent.insert(number, header));
         }
         Ok(())
@@ -181,6 +193,7 @@ impl Writes {
 
     pub fn roll_back_to(&mut self, Mark(first_undone): Mark) {
         (self.open, self.open_bytes, self.sent) = (BTreeMap::new(), 0, None);
+        self.lost.take_if(|(number, _)| *number >= first_undone);
         self.closed.retain(|batch| batch.number < first_undone);
         self.closed_bytes = self.closed.iter().map(|batch| batch.draft.header.entry_bytes() as usize).sum();
         self.topics.retain(|_, (_, first)| *first < first_undone);
@@ -194,15 +207,13 @@ impl Writes {
 
     /// The rows must still fit their topics, which others may have changed since.
     fn check_topics(&self, committed: &Committed, edits: &Edits) -> Result<()> {
-        for (topic, _) in self.topics.values().filter(|(topic, _)| !edits.touches(topic.id)) {
-            let dropped = || {
-                SqlState::UNDEFINED_TABLE
-                    .error(format!("relation \"{}\" was dropped by another transaction", topic.name))
+        for (written, _) in self.topics.values() {
+            let (state, what) = match committed.get(written.id) {
+                None if !edits.touches(written.id) => (SqlState::UNDEFINED_TABLE, "dropped"),
+                Some(now) if now.schema.tightened > written.schema.tightened => (SqlState::SERIALIZATION_FAILURE, "added a constraint to"),
+                _ => continue,
             };
-            if committed.get(topic.id).ok_or_else(dropped)?.schema.tightened != topic.schema.tightened {
-                return Err(SqlState::SERIALIZATION_FAILURE
-                    .error(format!("another transaction added a constraint to \"{}\"", topic.name)));
-            }
+            return Err(state.error(format!("another transaction {what} \"{}\"", written.name)));
         }
         Ok(())
     }

@@ -3,12 +3,14 @@
 
 mod interval;
 mod parse;
+mod truncate;
 mod zone;
 
 use chrono::{Datelike, NaiveDate};
 
 pub use interval::Interval;
 pub(crate) use parse::{parse_date, parse_time, parse_timestamp, parse_timestamptz};
+pub use truncate::{Truncator, Unit};
 pub use zone::Zone;
 
 use crate::{Result, SqlState};
@@ -26,14 +28,17 @@ const DATES: std::ops::Range<i32> = -2_451_545..2_145_031_949;
 /// Ends with the year 294246, 30 years before Postgres's, so that each also fits 64 bits counted from 1970.
 const TIMESTAMPS: std::ops::Range<i64> = DATES.start as i64 * MICROS_PER_DAY..106_741_025 * MICROS_PER_DAY;
 
+#[inline]
 pub fn is_finite(timestamp: i64) -> bool {
     timestamp != i64::MIN && timestamp != i64::MAX
 }
 
+#[inline]
 pub fn timestamp_to_unix(timestamp: i64) -> i64 {
     if is_finite(timestamp) { timestamp.saturating_add(MICROS_FROM_UNIX_EPOCH) } else { timestamp }
 }
 
+#[inline]
 pub fn timestamp_from_unix(micros: i64) -> i64 {
     if is_finite(micros) { micros.saturating_sub(MICROS_FROM_UNIX_EPOCH) } else { micros }
 }

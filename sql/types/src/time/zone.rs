@@ -69,8 +69,9 @@ impl Zone {
         }
     }
 
+    #[inline]
     pub fn to_local(self, timestamp: i64) -> i64 {
-        shift(timestamp, self.offset_seconds_at(timestamp))
+        if self == Self::UTC { timestamp } else { shift(timestamp, self.offset_seconds_at(timestamp)) }
     }
 
     /// As in Postgres, a skipped time takes the offset before the change, and a repeated time the offset after it.
