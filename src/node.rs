@@ -17,7 +17,12 @@ use crate::{Fatal, http, wire};
 const BACKLOG: u32 = 4096;
 
 pub fn serve(config: Config) -> Result<(), Fatal> {
-    tracing_subscriber::fmt().with_max_level(config.log_level).with_target(false).log_internal_errors(false).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_max_level(config.log_level)
+        .with_target(false)
+        .log_internal_errors(false)
+        .with_writer(std::io::stderr)
+        .init();
     let files = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
         tracing::warn!("could not raise the limit on open files: {error}");

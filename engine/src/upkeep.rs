@@ -85,7 +85,8 @@ impl Engine {
     pub async fn close_segments(&self, is_chosen: impl Fn(TopicId) -> bool) -> Result<()> {
         self.store.barrier().await?;
         for (id, state) in self.store.states() {
-            if id.topic != TopicId::INTERNAL && is_chosen(id.topic)
+            if id.topic != TopicId::INTERNAL
+                && is_chosen(id.topic)
                 && state.active.as_ref().is_some_and(|active| !active.offsets.is_empty())
             {
                 match self.store.append_control(id, Control::Roll, Flush::Now) {

@@ -100,6 +100,9 @@ fn from_arrow(error: &ArrowError) -> Option<Error> {
 fn from_datafusion(error: &DataFusionError) -> Option<Error> {
     Some(match error {
         DataFusionError::Plan(message) => from_planning(message),
+        DataFusionError::Internal(message) if message.starts_with("Failed to coerce") => {
+            SqlState::UNDEFINED_FUNCTION.error(first_line(message))
+        }
         DataFusionError::NotImplemented(message) => unsupported(message),
         DataFusionError::Execution(message) => from_execution(message, SqlState::DATA_EXCEPTION),
         DataFusionError::ResourcesExhausted(message) => SqlState::OUT_OF_MEMORY

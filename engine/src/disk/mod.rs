@@ -55,7 +55,8 @@ pub fn create_dir_durably(disk: &dyn Disk, path: &Path) -> io::Result<()> {
     }
     // A directory that is there may be an earlier attempt's, which did not get this far. Its parent may also be one
     // that cannot be opened, and then it was not made here.
-    disk.sync_dir(parent).or_else(|error| if error.kind() == io::ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })
+    disk.sync_dir(parent)
+        .or_else(|error| if error.kind() == io::ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })
 }
 
 /// Replaces a file so that a crash leaves the old one or the new one.

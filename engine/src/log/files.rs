@@ -127,7 +127,7 @@ impl Files {
         let file = self.disk.create(&path).at(&path)?;
         // Asking for more than is kept leaves room to write in, and stops a nearly full disk from flapping.
         let bytes = self.reserve_bytes.load(Ordering::Acquire);
- let held = file.allocate(bytes + RESERVE_BYTES / 16);
+        let held = file.allocate(bytes + RESERVE_BYTES / 16);
         file.truncate(if held.is_ok() { bytes } else { 0 }).and(held).at(&self.layout.root)?;
         self.holds_reserve.store(true, Ordering::Release);
         Ok(())

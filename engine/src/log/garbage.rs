@@ -41,8 +41,16 @@ impl Garbage {
         self.pins.retain(|(pin, _)| pin.strong_count() > 0);
         let held = || self.pins.iter().map(|(_, named)| named);
         Released {
-            segments: self.files.segments.extract_if(.., |base| !held().any(|named| named.segments.contains(base))).collect(),
-            history: self.files.history.extract_if(.., |(offset, _)| !held().any(|named| named.history.contains(offset))).collect(),
+            segments: self
+                .files
+                .segments
+                .extract_if(.., |base| !held().any(|named| named.segments.contains(base)))
+                .collect(),
+            history: self
+                .files
+                .history
+                .extract_if(.., |(offset, _)| !held().any(|named| named.history.contains(offset)))
+                .collect(),
         }
     }
 }

@@ -150,9 +150,9 @@ pub(crate) fn read_on(files: &Files, id: LogId, state: &mut LogState, flushed: P
             let segment = files.segment(id, base)?;
             let size = segment.file.size().at(&segment.path)?;
             if size > byte {
- // After a failed sync, the cache may hold pages that it calls clean and the disk never got.
- segment.file.drop_from_cache();
-}
+                // After a failed sync, the cache may hold pages that it calls clean and the disk never got.
+                segment.file.drop_from_cache();
+            }
             let mut reader = SegmentReader::new(segment, byte..size.max(byte), before, SCAN_BYTES);
             while let Some((header, control)) = reader.next_entry()? {
                 state.apply(&header, control);

@@ -188,7 +188,8 @@ impl LogState {
         self.converted_offset = self.converted_offset.max(start);
         Arc::make_mut(&mut self.aborted).retain(|range| range.end > start);
         let files = self.history.partition_point(|file| file.offsets.end <= start);
-        let history = Arc::make_mut(&mut self.history).drain(..files).map(|file| (file.offsets.start, file.name)).collect();
+        let history =
+            Arc::make_mut(&mut self.history).drain(..files).map(|file| (file.offsets.start, file.name)).collect();
         Released { history, ..self.evict(start) }
     }
 

@@ -154,9 +154,10 @@ impl Drop for Quiet {
     fn drop(&mut self) {
         let barred = &mut self.engine.registry.state.lock().barred;
         for topic in &self.topics {
- if let Some(index) = barred.iter().position(|barred| barred == topic) {
-            barred.swap_remove(index);
-        }}
+            if let Some(index) = barred.iter().position(|barred| barred == topic) {
+                barred.swap_remove(index);
+            }
+        }
         self.engine.registry.changed.notify_waiters();
     }
 }

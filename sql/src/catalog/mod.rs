@@ -40,7 +40,8 @@ impl Topic {
             |cause| SqlState::DATA_CORRUPTED.error(format!("the schema of \"{}\" is unreadable: {cause}", stored.name));
         Ok(Self {
             schema: serde_json::from_value(stored.schema.clone()).map_err(unreadable)?,
-            stored: stored.clone(), commit_lock,
+            stored: stored.clone(),
+            commit_lock,
             batches_without_key: AtomicU32::new(0),
         })
     }
@@ -85,7 +86,9 @@ impl Committed {
         for (id, stored) in &metadata.topics {
             let topic = match self.by_id.get(id) {
                 Some(known) if known.version == stored.version => known.clone(),
-                known => Arc::new(Topic::parse(stored, known.map(|known| known.commit_lock.clone()).unwrap_or_default())?),
+                known => {
+                    Arc::new(Topic::parse(stored, known.map(|known| known.commit_lock.clone()).unwrap_or_default())?)
+                }
             };
             next.by_name.insert(topic.name.clone(), topic.clone());
             next.by_id.insert(*id, topic);

@@ -60,11 +60,14 @@ impl Encoder {
 
     fn scalar(array: &ArrayRef, scalar: Scalar) -> Result<Write> {
         let wanted = match (array.data_type(), scalar) {
-            (DataType::Decimal128(..), Scalar::Numeric(_)) => array.data_type().clone(),
+            (DataType::Decimal128(..) | DataType::Decimal256(..), Scalar::Numeric(_)) => array.data_type().clone(),
             (DataType::Duration(_), Scalar::Interval) => DataType::Duration(TimeUnit::Microsecond),
             _ => arrow_type(scalar.into(), Zone::UTC),
         };
         let array = cast(array, &wanted)?;
+        let put_number = move |number: Numeric, out: &mut Vec<u8>| {
+            if scalar == Scalar::Numeric(None) { number.without_trailing_zeros() } else { number }.encode(out);
+        };
         Ok(match wanted {
             DataType::Boolean => Box::new(move |row, out| {
                 let _: () = out.push(array.as_boolean().value(row).into());
@@ -75,9 +78,12 @@ impl Encoder {
             DataType::Int64 => each::<Int64Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
             DataType::Float32 => each::<Float32Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
             DataType::Float64 => each::<Float64Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
-            DataType::Decimal128(_, scale) => each::<Decimal128Type>(&array, move |value, out| {
-                let number = Numeric::from_scaled(value, scale);
-                if scalar == Scalar::Numeric(None) { number.without_trailing_zeros() } else { number }.encode(out);
+            DataType::Decimal128(_, scale) => {
+                each::<Decimal128Type>(&array, move |value, out| put_number(Numeric::from_scaled(value, scale), out))
+            }
+            DataType::Decimal256(_, scale) => Box::new(move |row, out| {
+                let digits = array.as_primitive::<Decimal256Type>().value(row);
+                Numeric::parse(&format!("{digits}e{}", -scale)).map(|number| put_number(number, out))
             }),
             DataType::Date32 => {
                 each::<Date32Type>(&array, |days, out| out.extend_from_slice(&time::date_from_unix(days).to_be_bytes()))

@@ -91,10 +91,9 @@ fn default_type(data_type: &DataType) -> Result<Type> {
         | Decimal64(precision, scale)
         | Decimal128(precision, scale)
         | Decimal256(precision, scale) => {
-            let scale = u8::try_from(*scale)
-                .ok()
-                .filter(|scale| *precision < BARE.0 || (*precision == BARE.0 && *scale < BARE.1));
-            Scalar::Numeric(scale.map(|scale| (*precision, scale)))
+            // Only a bare number, or what is computed from one, has all the digits and this many after the point.
+            let scale = u8::try_from(*scale).ok().filter(|scale| *precision < BARE.0 || *scale < BARE.1);
+            Scalar::Numeric(scale.map(|scale| (BARE.0.min(*precision), scale)))
         }
         Null | Utf8 | LargeUtf8 | Utf8View => Scalar::Text,
         FixedSizeBinary(16) => Scalar::Uuid,

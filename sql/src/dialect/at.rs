@@ -3,12 +3,12 @@
 //! backquoted words, which Postgres's tokenizer never makes, so no user can write this form.
 
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr};
-use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use millrace_types::{Error, Result, SqlState};
 
+use super::grammar::Grammar;
 use super::parser::is_word;
 use crate::error::ToSql;
 
@@ -63,8 +63,8 @@ pub fn rewrite(tokens: Vec<TokenWithSpan>, max_nesting: usize) -> Result<Vec<Tok
         return Ok(tokens);
     }
     let mut out = Vec::with_capacity(tokens.len());
-    let mut parser =
-        Parser::new(&PostgreSqlDialect {}).with_recursion_limit(4 * max_nesting).with_tokens_with_locations(tokens);
+    let grammar = Grammar::default();
+    let mut parser = grammar.parser(tokens, max_nesting);
     // For each open bracket, whether a relation may follow a comma there.
     let mut in_from = vec![false];
     loop {

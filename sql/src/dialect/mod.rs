@@ -4,6 +4,7 @@
 mod at;
 mod copy;
 mod ddl;
+mod grammar;
 mod nesting;
 mod parser;
 mod session;
@@ -17,6 +18,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use grammar::Grammar;
 use millrace_types::Result;
 use parser::Parser;
 pub use parser::{normalize, normalize_name, quote, select_list};
@@ -33,7 +35,8 @@ pub struct Parsed {
 }
 
 pub fn parse(sql: &str, max_nesting: usize) -> Result<Parsed> {
-    let (mut parser, parameters) = start(sql, max_nesting)?;
+    let grammar = Grammar::default();
+    let (mut parser, parameters) = start(&grammar, sql, max_nesting)?;
     let mut statements = Vec::new();
     loop {
         while parser.eat_token(Token::SemiColon) {}
@@ -49,10 +52,10 @@ pub fn parse(sql: &str, max_nesting: usize) -> Result<Parsed> {
 
 /// Parses the stored text of a default or a check.
 pub fn parse_expr(sql: &str, max_nesting: usize) -> Result<Expr> {
-    start(sql, max_nesting)?.0.expr()
+    start(&Grammar::default(), sql, max_nesting)?.0.expr()
 }
 
-fn start(sql: &str, max_nesting: usize) -> Result<(Parser<'_>, usize)> {
+fn start<'a>(grammar: &'a Grammar, sql: &'a str, max_nesting: usize) -> Result<(Parser<'a>, usize)> {
     let mut tokens =
         Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location().map_err(ParserError::from).sql()?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
@@ -60,7 +63,7 @@ fn start(sql: &str, max_nesting: usize) -> Result<(Parser<'_>, usize)> {
     let number = |token: &Token| if let Token::Placeholder(name) = token { parameter_number(name) } else { None };
     let parameters = tokens.iter().filter_map(|token| number(&token.token)).max().unwrap_or(0);
     let tokens = at::rewrite(tokens, max_nesting)?;
-    Ok((Parser::new(sql, tokens, max_nesting, may_be_too_deep), parameters))
+    Ok((Parser::new(sql, grammar.parser(tokens, max_nesting), max_nesting, may_be_too_deep), parameters))
 }
 
 /// The `n` of `$n`.

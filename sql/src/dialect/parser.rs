@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, Query, SelectItem, SetExpr, Visit};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser as SqlParser;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 use millrace_types::{Error, Result, SqlState, Type};
 
 use super::{Ddl, Insert, Name, Statement, nesting, resolve_type};
@@ -48,15 +48,14 @@ fn qualified(mut parts: Vec<String>) -> Result<Name> {
 
 pub struct Parser<'a> {
     sql: &'a str,
-    pub tokens: SqlParser<'static>,
+    pub tokens: SqlParser<'a>,
     max_nesting: usize,
     may_be_too_deep: bool,
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(sql: &'a str, tokens: Vec<TokenWithSpan>, max_nesting: usize, may_be_too_deep: bool) -> Self {
-        let parser = SqlParser::new(&PostgreSqlDialect {}).with_recursion_limit(4 * max_nesting);
-        Self { sql, tokens: parser.with_tokens_with_locations(tokens), max_nesting, may_be_too_deep }
+    pub fn new(sql: &'a str, tokens: SqlParser<'a>, max_nesting: usize, may_be_too_deep: bool) -> Self {
+        Self { sql, tokens, max_nesting, may_be_too_deep }
     }
 
     pub fn peek(&self) -> &Token {

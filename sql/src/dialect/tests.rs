@@ -93,6 +93,19 @@ fn nesting_is_refused_only_past_the_limit() {
     }
 }
 
+#[test]
+fn nested_calls_take_no_exponential_time() {
+    let nested =
+        |open: &str, inner: &str, close: &str| format!("SELECT {}{inner}{}", open.repeat(60), close.repeat(60));
+    assert_eq!(parse(&nested("abs(", "1", ")"), 1000).unwrap().statements.len(), 1);
+    for (open, close) in
+        [("abs(", ")"), ("CAST(", " AS int)"), ("substring(", " FROM 1)"), ("CASE WHEN ", " THEN 1 END")]
+    {
+        let state = parse(&nested(open, "1 +", close), 1000).unwrap_err().state;
+        assert!([SqlState::SYNTAX_ERROR, SqlState::TOO_COMPLEX].contains(&state));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(5492), failure_persistence: None, ..ProptestConfig::default() })]
 

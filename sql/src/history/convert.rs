@@ -10,8 +10,9 @@ use datafusion::object_store::path::Path;
 use datafusion::object_store::{MultipartUpload, ObjectStoreExt};
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
-use datafusion::parquet::basic::{Compression, Encoding};
+use datafusion::parquet::basic::{Compression, Encoding, Type};
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
+use datafusion::parquet::schema::types::SchemaDescriptor;
 use millrace_engine::log::{HistoryFile, Segment, View};
 use millrace_engine::{Engine, Error as EngineError, Offset};
 use millrace_types::time::Zone;
@@ -123,7 +124,7 @@ struct Job {
 }
 
 impl Job {
-    fn properties() -> WriterProperties {
+    fn properties(schema: &SchemaDescriptor) -> WriterProperties {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::Page)
@@ -136,6 +137,10 @@ impl Job {
                 .set_column_dictionary_enabled(rising.into(), false)
                 .set_column_encoding(rising.into(), Encoding::DELTA_BINARY_PACKED);
         }
+        // Parquet's bounds leave NaN out, so pruning by them would lose its rows.
+        for leaf in schema.columns().iter().filter(|leaf| matches!(leaf.physical_type(), Type::FLOAT | Type::DOUBLE)) {
+            properties = properties.set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);
+        }
         properties.build()
     }
 
@@ -143,7 +148,7 @@ impl Job {
         let projection = Projection::new(self.topic.clone(), self.topic.schema.all_columns(), Zone::UTC);
         let (schema, parquet_schema) = format::file_schema(&projection.references, &projection.columns).sql()?;
         let options = ArrowWriterOptions::new()
-            .with_properties(Self::properties())
+            .with_properties(Self::properties(&parquet_schema))
             .with_parquet_schema(parquet_schema)
             .with_skip_arrow_metadata(true);
         let mut writer = ArrowWriter::try_new_with_options(Sink::default(), schema.clone(), options).sql()?;

@@ -19,6 +19,8 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -44,6 +46,7 @@ use crate::write::Writes;
 
 /// How many expressions are evaluated in one select list.
 const EXPRS_PER_QUERY: usize = 256;
+const MAX_TOP_ROWS: usize = 16 << 10;
 
 /// What a statement runs in.
 #[derive(Clone)]
@@ -129,11 +132,19 @@ impl Job {
     }
 
     async fn physical_plan(self) -> Result<(Planner, Arc<dyn ExecutionPlan>, Arc<[Column]>)> {
-        let (planner, plan, columns) = self.logical_plan()?;
+        let optimize = move || {
+            let (planner, plan, columns) = self.logical_plan()?;
+            let plan = planner.state.optimizer().optimize(plan, &planner.state, |_, _| {}).sql()?;
+            Ok((planner, plan, columns))
+        };
+        let (planner, plan, columns) = Queries::aside(optimize).await?;
         let state = &planner.state;
-        let plan = state.optimizer().optimize(plan, state, |_, _| {}).sql()?;
         let plan = state.query_planner().create_physical_plan(&plan, state).await.sql()?;
-        Ok((planner, plan.transform_up(make_interruptible).sql()?.data, columns))
+        Ok((
+            planner,
+            plan.transform_up(make_interruptible).and_then(|plan| plan.data.transform_up(make_spillable)).sql()?.data,
+            columns,
+        ))
     }
 }
 
@@ -144,6 +155,18 @@ fn make_interruptible(step: Arc<dyn ExecutionPlan>) -> DfResult<Transformed<Arc<
         Transformed::yes(Arc::new(CooperativeExec::new(step)))
     } else {
         Transformed::no(step)
+    })
+}
+
+/// A sort with a LIMIT keeps its rows in memory. With a large one, a whole sort, which can spill, does the work.
+fn make_spillable(step: Arc<dyn ExecutionPlan>) -> DfResult<Transformed<Arc<dyn ExecutionPlan>>> {
+    Ok(match step.downcast_ref::<SortExec>().zip(step.fetch()) {
+        Some((sort, rows)) if rows > MAX_TOP_ROWS => {
+            let whole = SortExec::new(sort.expr().clone(), sort.input().clone())
+                .with_preserve_partitioning(sort.preserve_partitioning());
+            Transformed::yes(Arc::new(LocalLimitExec::new(Arc::new(whole), rows)))
+        }
+        _ => Transformed::no(step),
     })
 }
 
@@ -183,7 +206,7 @@ pub async fn describe(env: &Env, query: &Query, targets: &[Type]) -> Result<Arc<
         system_tables: Vec::new(),
         dropped: CancellationToken::new(),
     };
-    env.database.queries.run(async move { job.logical_plan().map(|(_, _, columns)| columns) }).await
+    env.database.queries.run(Queries::aside(move || job.logical_plan().map(|(_, _, columns)| columns))).await
 }
 
 /// Starts a query. `targets` are the types that untyped literals in its select list take.

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -39,6 +40,8 @@ impl Queries {
         let options = config.options_mut();
         let sort_reserve = &mut options.execution.sort_spill_reservation_bytes;
         *sort_reserve = (*sort_reserve).min(memory_bytes / 8 / options.execution.target_partitions);
+        // Merging spilled runs holds a few batches of each, so a small pool needs small batches.
+        options.execution.batch_size = ConfigNonZeroUsize::try_new((memory_bytes >> 16).clamp(256, 8192)).sql()?;
         // The type labels in fields' metadata do not reach every step, and need not.
         options.execution.skip_physical_aggregate_schema_check = true;
         options.sql_parser.enable_subquery_sort_elimination = false;
@@ -67,6 +70,11 @@ impl Queries {
     /// Dropping the future stops the work. A panic in it becomes an error.
     pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
         AbortOnDropHandle::new(self.handle.spawn(work)).await.map_err(Error::internal)?
+    }
+
+    /// For planning, which cannot be stopped halfway: on a thread of its own, a slow plan holds no other query up.
+    pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
     }
 
     /// Drives a stream one item ahead of its reader. `guard` is dropped when the reader is.

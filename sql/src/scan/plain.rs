@@ -54,8 +54,8 @@ pub async fn plan(
     for view in source.views.iter().filter(|view| bounds.has_partition(view.id().partition)) {
         let offsets = bounds.clamp(history, view, view.start_offset..view.state.end_offset).await?;
         if offsets.is_empty() {
- continue;
-}
+            continue;
+        }
         for file in view
             .state
             .history

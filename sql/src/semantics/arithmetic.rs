@@ -8,30 +8,63 @@ use datafusion::arrow::compute::kernels::{arity, numeric};
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, DecimalType, i256};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::Result;
-use datafusion::logical_expr::{ColumnarValue, Operator, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use datafusion::physical_expr_common::datum::apply;
 use millrace_types::SqlState;
 use millrace_types::numeric::BARE;
 
 const BARE_TYPE: DataType = DataType::Decimal128(BARE.0, BARE.1 as i8);
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Step {
+    pub operator: Operator,
+    pub result: DataType,
+}
+
+/// A run such as `a + b - c`, as one call. DataFusion takes cubic time to plan calls that nest.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Arithmetic {
-    operator: Operator,
-    result: DataType,
+struct Arithmetic {
+    /// One for each operand after the first.
+    steps: Vec<Step>,
+    name: String,
     signature: Signature,
 }
 
 fn scale(data_type: &DataType) -> Option<i8> {
     match data_type {
-        DataType::Decimal128(_, scale) => Some(*scale),
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => Some(*scale),
         other => other.is_integer().then_some(0),
     }
 }
 
-impl Arithmetic {
-    pub fn new(operator: Operator, result: DataType) -> Self {
-        Self { operator, result, signature: Signature::any(2, Volatility::Immutable) }
+impl Step {
+    pub fn call(self, left: Expr, right: Expr) -> Expr {
+        let steps_of = |call: &ScalarFunction| Some(call.func.inner().downcast_ref::<Arithmetic>()?.steps.clone());
+        let (mut steps, mut operands) = match left {
+            Expr::ScalarFunction(call) if let Some(steps) = steps_of(&call) => (steps, call.args),
+            left => (Vec::new(), vec![left]),
+        };
+        steps.push(self);
+        operands.push(right);
+        let name = format!("checked[{}]", steps.iter().map(|step| step.operator.to_string()).collect::<String>());
+        ScalarUDF::from(Arithmetic { steps, name, signature: Signature::variadic_any(Volatility::Immutable) })
+            .call(operands)
+    }
+
+    fn apply(&self, left: &ColumnarValue, right: &ColumnarValue, rows: usize) -> Result<ColumnarValue> {
+        if self.result != BARE_TYPE {
+            let (left, right) = (left.cast_to(&self.result, None)?, right.cast_to(&self.result, None)?);
+            return apply(&left, &right, |left, right| self.integers(left, right));
+        }
+        let decimal = |side: &ColumnarValue| {
+            let wide = DataType::Decimal128(BARE.0, scale(&side.data_type()).unwrap_or(0));
+            side.cast_to(&wide, None)?.into_array(rows)
+        };
+        let result = self.decimals(decimal(left)?.as_primitive(), decimal(right)?.as_primitive())?;
+        Ok(ColumnarValue::Array(Arc::new(result.with_data_type(BARE_TYPE))))
     }
 
     /// None where DataFusion's own operator will do.
@@ -40,11 +73,11 @@ impl Arithmetic {
             let widest = [DataType::Int16, DataType::Int32]
                 .into_iter()
                 .find(|narrow| [left, right].iter().all(|side| **side == DataType::Int16 || *side == narrow));
-            return Some(Self::new(operator, widest.unwrap_or(DataType::Int64)));
+            return Some(Self { operator, result: widest.unwrap_or(DataType::Int64) });
         }
-        let scales = scale(left)? + scale(right)?;
+        let scales = scale(left)?.saturating_add(scale(right)?);
         (operator == Operator::Divide || (operator == Operator::Multiply && scales >= BARE.1 as i8))
-            .then(|| Self::new(operator, BARE_TYPE))
+            .then_some(Self { operator, result: BARE_TYPE })
     }
 
     fn integers(&self, left: &dyn Datum, right: &dyn Datum) -> Result<ArrayRef, ArrowError> {
@@ -92,13 +125,7 @@ fn out_of_range(message: &str) -> ArrowError {
 
 impl ScalarUDFImpl for Arithmetic {
     fn name(&self) -> &str {
-        match self.operator {
-            Operator::Plus => "add",
-            Operator::Minus => "subtract",
-            Operator::Multiply => "multiply",
-            Operator::Divide => "divide",
-            _ => "modulo",
-        }
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -106,20 +133,12 @@ impl ScalarUDFImpl for Arithmetic {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.result.clone())
+        Ok(self.steps.last().map_or(DataType::Null, |step| step.result.clone()))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (left, right) = (&call.args[0], &call.args[1]);
-        if self.result != BARE_TYPE {
-            let (left, right) = (left.cast_to(&self.result, None)?, right.cast_to(&self.result, None)?);
-            return apply(&left, &right, |left, right| self.integers(left, right));
-        }
-        let decimal = |side: &ColumnarValue| {
-            let wide = DataType::Decimal128(BARE.0, scale(&side.data_type()).unwrap_or(0));
-            side.cast_to(&wide, None)?.into_array(call.number_rows)
-        };
-        let result = self.decimals(decimal(left)?.as_primitive(), decimal(right)?.as_primitive())?;
-        Ok(ColumnarValue::Array(Arc::new(result.with_data_type(BARE_TYPE))))
+        let mut operands = self.steps.iter().zip(&call.args[1..]);
+        operands
+            .try_fold(call.args[0].clone(), |so_far, (step, operand)| step.apply(&so_far, operand, call.number_rows))
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::*;
 use millrace_types::{Error, Result, Scalar, SqlState, Type};
 
+use super::Operand;
 use super::hooks::Hook;
 use super::names::column_name;
 use super::scope::{self, Scope, ScopeColumn, exact};
@@ -46,6 +47,15 @@ pub(super) struct CommonTable {
     pub outputs: Vec<Output>,
 }
 
+/// What the select that is being bound does to the order of its rows.
+#[derive(Default)]
+pub(super) struct Shape {
+    /// For each `AT` read that ends, the columns that put its rows in order.
+    pub read_order: Vec<Expr>,
+    pub may_reorder: bool,
+    pub aggregates: bool,
+}
+
 pub struct Binder<'a> {
     pub(super) env: &'a Env,
     /// Innermost last.
@@ -54,6 +64,7 @@ pub struct Binder<'a> {
     pub(super) relations: Vec<(String, Relation)>,
     pub(super) hooks: HashMap<Hook, usize>,
     pub(super) from_items: usize,
+    pub(super) shape: Shape,
     /// Whether a constant was made from the time, a parameter or the session, so that the result must not be reused.
     pub is_momentary: bool,
     names_made: usize,
@@ -66,7 +77,17 @@ pub(super) fn refuse(is_used: bool, what: &str) -> Result<()> {
 impl<'a> Binder<'a> {
     pub fn new(env: &'a Env) -> Self {
         let (scopes, common_tables, relations, hooks) = Default::default();
-        Self { env, scopes, common_tables, relations, hooks, from_items: 0, is_momentary: false, names_made: 0 }
+        Self {
+            env,
+            scopes,
+            common_tables,
+            relations,
+            hooks,
+            from_items: 0,
+            shape: Shape::default(),
+            is_momentary: false,
+            names_made: 0,
+        }
     }
 
     /// `targets` are the types that untyped literals in the select list take, as in an INSERT.
@@ -107,7 +128,17 @@ impl<'a> Binder<'a> {
             Some(_) => return Err(Error::unsupported("this form of ORDER BY", "List the columns.")),
         };
         let outputs = match &mut *query.body {
-            SetExpr::Select(select) => self.select(select, order, targets)?,
+            SetExpr::Select(select) => {
+                let (outputs, keys) = self.select(select, order, targets)?;
+                if query.order_by.is_none() && !keys.is_empty() {
+                    let by = |expr| OrderByExpr { expr, options: OrderByOptions::default(), with_fill: None };
+                    query.order_by = Some(OrderBy {
+                        kind: OrderByKind::Expressions(keys.into_iter().map(by).collect()),
+                        interpolate: None,
+                    });
+                }
+                outputs
+            }
             body => {
                 let outputs = self.body(body, targets, recursion)?;
                 for item in order {
@@ -149,7 +180,7 @@ impl<'a> Binder<'a> {
         recursion: Option<(&str, &TableAlias)>,
     ) -> Result<Vec<Output>> {
         match body {
-            SetExpr::Select(select) => self.select(select, &mut [], targets),
+            SetExpr::Select(select) => self.select(select, &mut [], targets).map(|(outputs, _)| outputs),
             SetExpr::Query(query) => self.query(query, targets, recursion),
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
                 // DataFusion's answer to these has the wrong number of repeats.
@@ -170,12 +201,16 @@ impl<'a> Binder<'a> {
             }
             SetExpr::Values(values) => {
                 let width = values.rows.first().map_or(0, |row| row.content.len());
+                // A cast in the first row types the bare literals below it.
+                let cast_to =
+                    |expr| if let Ok(Some(Operand::Cast(_, ty))) = Operand::recognize(expr) { Some(ty) } else { None };
+                let casts: Vec<_> = values.rows.iter().take(1).flat_map(|row| &row.content).map(cast_to).collect();
                 for row in &mut values.rows {
                     if row.content.len() != width {
                         return Err(SqlState::SYNTAX_ERROR.error("VALUES lists must all be the same length"));
                     }
                     for (index, expr) in row.content.iter_mut().enumerate() {
-                        self.expr_as(expr, targets.get(index))?;
+                        self.expr_as(expr, casts[index].as_ref().or(targets.get(index)))?;
                     }
                 }
                 Ok((1..=width)
@@ -231,7 +266,14 @@ impl<'a> Binder<'a> {
         found.ok_or_else(|| SqlState::UNDEFINED_TABLE.error(format!("missing FROM-clause entry for table \"{name}\"")))
     }
 
-    fn select(&mut self, select: &mut Select, order: &mut [OrderByExpr], targets: &[Type]) -> Result<Vec<Output>> {
+    /// Also returns what to sort by, if a join or the like would otherwise lose the order of an `AT` read.
+    fn select(
+        &mut self,
+        select: &mut Select,
+        order: &mut [OrderByExpr],
+        targets: &[Type],
+    ) -> Result<(Vec<Output>, Vec<Expr>)> {
+        let outer_shape = std::mem::take(&mut self.shape);
         refuse(select.into.is_some(), "SELECT INTO")?;
         refuse(has_foreign_clause(select), "this clause")?;
         self.scopes.push(Scope::default());
@@ -284,8 +326,13 @@ impl<'a> Binder<'a> {
             .zip(&outputs)
             .map(|((_, expr), output)| SelectItem::ExprWithAlias { expr, alias: exact(&output.internal) });
         select.projection = aliased.collect();
-        self.scopes.pop();
-        Ok(outputs)
+        let is_join = self.scopes.pop().is_some_and(|scope| scope.relations.len() > 1);
+        let shape = std::mem::replace(&mut self.shape, outer_shape);
+        let is_grouped = shape.aggregates
+            || !groups.is_empty()
+            || select.having.is_some()
+            || matches!(select.distinct, Some(Distinct::Distinct | Distinct::On(_)));
+        Ok((outputs, if (is_join || shape.may_reorder) && !is_grouped { shape.read_order } else { Vec::new() }))
     }
 
     fn limit(&mut self, query: &mut Query) -> Result<()> {

@@ -13,6 +13,8 @@ use super::{Operand, Planner, Value};
 use crate::dialect::{Name, normalize, normalize_name, resolve_type};
 use crate::query::Env;
 
+const MAX_DOUBLINGS: usize = 10;
+
 pub fn no_function(name: &Name) -> Error {
     SqlState::UNDEFINED_FUNCTION.error(format!("function {name} does not exist"))
 }
@@ -52,7 +54,9 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn expr(&mut self, expr: &mut Expr) -> Result<()> {
-        expr.visit(&mut Rewriter { binder: self, query_depth: 0, frames: Vec::new() }).break_value().map_or(Ok(()), Err)
+        expr.visit(&mut Rewriter { binder: self, query_depth: 0, frames: Vec::new(), doublings: 0 })
+            .break_value()
+            .map_or(Ok(()), Err)
     }
 
     /// Binds an expression that takes `target` as its type if it has none.
@@ -152,6 +156,8 @@ struct Rewriter<'b, 'a> {
     query_depth: usize,
     /// Window frames, set aside because DataFusion wants their numbers as they were written.
     frames: Vec<Option<WindowFrame>>,
+    /// How many of the enclosing expressions [`is_doubled`].
+    doublings: usize,
 }
 
 fn arguments(function: &mut Function) -> Result<Vec<&mut Expr>> {
@@ -170,6 +176,14 @@ impl Rewriter<'_, '_> {
             *expr = self.binder.operand(&operand)?.unwrap_or_else(null);
             return Ok(());
         }
+        if is_doubled(expr) {
+            flatten_coalesce(expr);
+            self.doublings += 1;
+            if self.doublings > MAX_DOUBLINGS {
+                let message = format!("COALESCE and BETWEEN are nested more than {MAX_DOUBLINGS} levels deep");
+                return Err(SqlState::TOO_COMPLEX.error(message));
+            }
+        }
         match expr {
             Expr::Function(function) => {
                 let name = normalize_name(&function.name)?;
@@ -181,6 +195,9 @@ impl Rewriter<'_, '_> {
                     && arguments(function)?.len() > 1;
                 refuse(has_pattern, &format!("{name} with a pattern"))?;
                 function.name = ObjectName::from(vec![exact(&name.name)]);
+                self.binder.shape.aggregates |= function.over.is_none()
+                    && self.binder.env.database.queries.state.aggregate_functions().contains_key(&name.name);
+                self.binder.shape.may_reorder |= function.over.is_some();
                 let given = arguments(function)?;
                 match self.binder.session_function(&name.name, &given.iter().map(|expr| &**expr).collect::<Vec<_>>())? {
                     Some(constant) => *expr = constant,
@@ -229,6 +246,7 @@ impl Rewriter<'_, '_> {
     }
 
     fn after_children(&mut self, expr: &mut Expr) -> Result<()> {
+        self.doublings -= usize::from(is_doubled(expr));
         let binder = &mut *self.binder;
         match expr {
             Expr::Identifier(name) => *expr = binder.column(std::slice::from_ref(name))?,
@@ -251,7 +269,10 @@ impl Rewriter<'_, '_> {
                     window.window_frame = frame;
                 }
                 match function.name.to_string().trim_matches('"') {
-                    "sum" => arguments(function)?.into_iter().for_each(|argument| binder.wrap(argument, Hook::Summand)),
+                    name @ ("sum" | "avg") => {
+                        let hook = Hook::Summand { is_total: name == "sum" };
+                        arguments(function)?.into_iter().for_each(|argument| binder.wrap(argument, hook.clone()));
+                    }
                     "unnest" => {}
                     "generate_series" => {
                         // DataFusion's makes an array, where Postgres's makes rows.
@@ -280,6 +301,38 @@ impl Rewriter<'_, '_> {
     }
 }
 
+/// DataFusion rewrites these with two copies of an operand, so nesting them costs exponential time and memory.
+fn is_doubled(expr: &Expr) -> bool {
+    matches!(expr, Expr::Between { .. }) || ["coalesce", "ifnull", "nvl", "nvl2"].iter().any(|name| is_call(expr, name))
+}
+
+fn is_call(expr: &Expr, name: &str) -> bool {
+    matches!(expr, Expr::Function(function) if normalize_name(&function.name).is_ok_and(|called| called.name == name))
+}
+
+/// `coalesce(coalesce(a, b), c)` is `coalesce(a, b, c)`.
+fn flatten_coalesce(expr: &mut Expr) {
+    fn arguments(expr: &mut Expr) -> Option<&mut Vec<FunctionArg>> {
+        let is_coalesce = is_call(expr, "coalesce");
+        if let Expr::Function(Function { args: FunctionArguments::List(list), .. }) = expr {
+            is_coalesce.then_some(&mut list.args)
+        } else {
+            None
+        }
+    }
+    let Some(outer) = arguments(expr) else { return };
+    for mut argument in std::mem::take(outer) {
+        if let FunctionArg::Unnamed(FunctionArgExpr::Expr(inner)) = &mut argument {
+            flatten_coalesce(inner);
+            if let Some(inner) = arguments(inner) {
+                outer.append(inner);
+                continue;
+            }
+        }
+        outer.push(argument);
+    }
+}
+
 fn window(function: &mut Function) -> Option<&mut WindowSpec> {
     if let Some(WindowType::WindowSpec(window)) = &mut function.over { Some(window) } else { None }
 }
@@ -293,6 +346,7 @@ impl VisitorMut for Rewriter<'_, '_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         self.query_depth += 1;
+        self.binder.shape.may_reorder = true;
         flow(if self.query_depth == 1 { self.binder.query(query, &[], None).map(drop) } else { Ok(()) })
     }
 

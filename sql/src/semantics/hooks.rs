@@ -19,7 +19,7 @@ use millrace_types::tuple::take_field;
 use millrace_types::{CastKind, Context, Error, Result, Scalar, Type, array, can_cast};
 use parking_lot::Mutex;
 
-use super::arithmetic::Arithmetic;
+use super::arithmetic::Step;
 use super::date_trunc::DateTrunc;
 use super::functions::Cast;
 use super::{Operand, Value};
@@ -40,8 +40,10 @@ pub enum Hook {
     Coerce(Type),
     /// Types the untyped operands of an IN, BETWEEN, CASE, array or call from the others.
     Unify,
-    /// The argument of `sum`, which for `bigint` must add up as `numeric`.
-    Summand,
+    /// The argument of `sum` or `avg`, widened so that adding cannot wrap around.
+    Summand {
+        is_total: bool,
+    },
     Negate,
     AtZone(Zone),
     /// `= ANY`, or `<> ALL`.
@@ -252,13 +254,14 @@ impl Hooks {
                 Ok(left)
             }
             Hook::Unify => self.unify_operands(left, schema),
-            Hook::Summand if left.get_type(schema).sql()? == DataType::Int64 => {
-                Ok(cast(left, DataType::Decimal128(20, 0)))
-            }
-            Hook::Summand => Ok(left),
+            Hook::Summand { is_total } => Ok(match left.get_type(schema).sql()? {
+                DataType::Int64 if is_total => cast(left, DataType::Decimal128(20, 0)),
+                DataType::Decimal128(precision @ 25.., scale) => cast(left, DataType::Decimal256(precision, scale)),
+                _ => left,
+            }),
             Hook::Negate => match left.get_type(schema).sql()? {
                 integer if integer.is_signed_integer() => {
-                    Ok(ScalarUDF::from(Arithmetic::new(Operator::Minus, integer)).call(vec![lit(0i16), left]))
+                    Ok(Step { operator: Operator::Minus, result: integer }.call(lit(0i16), left))
                 }
                 _ => Ok(-left),
             },
@@ -338,9 +341,9 @@ impl Hooks {
         }
         if let Some(operator) = arithmetic
             && let Some(checked) =
-                Arithmetic::between(operator, &left.get_type(schema).sql()?, &right.get_type(schema).sql()?)
+                Step::between(operator, &left.get_type(schema).sql()?, &right.get_type(schema).sql()?)
         {
-            return Ok(PlannerResult::Planned(ScalarUDF::from(checked).call(vec![left, right])));
+            return Ok(PlannerResult::Planned(checked.call(left, right)));
         }
         Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }))
     }

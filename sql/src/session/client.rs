@@ -139,8 +139,8 @@ struct Guard {
 impl Guard {
     fn check(&self) -> Result<()> {
         if self.has_committed {
- return Ok(());
-}
+            return Ok(());
+        }
         self.interrupt.check()?;
         self.deadline.filter(|(at, _)| *at <= Instant::now()).map_or(Ok(()), |(_, error)| Err(error()))
     }

@@ -111,7 +111,7 @@ impl Session {
                 "CLOSE CURSOR ALL"
             }
             Statement::DiscardAll => {
-                if self.status() != TransactionStatus::Idle || self.txn().is_script {
+                if self.status() != TransactionStatus::Idle || self.txn().is_script || self.txn().has_queried {
                     return Err(SqlState::ACTIVE_TRANSACTION.error("DISCARD ALL cannot run inside a transaction block"));
                 }
                 self.portals.clear();

@@ -97,7 +97,9 @@ impl Session {
     /// Returns the batches that RETURNING asked about.
     pub(super) async fn commit(&mut self) -> Result<BTreeMap<u32, Header>> {
         let env = self.txn.is_some().then(|| self.env(Arc::default())).transpose()?;
-        let Some((Txn { status, work, restore, .. }, env)) = self.txn.take().zip(env) else { return Ok(BTreeMap::new()) };
+        let Some((Txn { status, work, restore, .. }, env)) = self.txn.take().zip(env) else {
+            return Ok(BTreeMap::new());
+        };
         let acks = if status == TransactionStatus::Idle { env.settings.acks } else { Acks::All };
         let result = work.commit(&env, acks).await;
         self.end(result.is_err().then_some(&restore));

@@ -79,7 +79,8 @@ impl Writes {
             next_number: 0,
             filling,
             topics,
-            transaction: None, lost: None,
+            transaction: None,
+            lost: None,
             sent: None,
         }
     }
@@ -89,8 +90,8 @@ impl Writes {
     }
 
     pub fn topics(&self) -> impl Iterator<Item = TopicId> {
- self.topics.keys().copied()
-}
+        self.topics.keys().copied()
+    }
 
     /// There is one once something was sent.
     pub fn transaction(&self) -> Option<&Transaction> {
@@ -162,7 +163,10 @@ impl Writes {
             transaction.make_room(next.target.log).await.sql()?;
             let Some(Closed { number, target, draft }) = self.closed.pop_front() else { break };
             self.closed_bytes -= draft.header.entry_bytes() as usize;
-            let header = transaction.send(target, draft, number).sql().inspect_err(|error| self.lost = Some((number, error.clone())))?;
+            let header = transaction
+                .send(target, draft, number)
+                .sql()
+                .inspect_err(|error| self.lost = Some((number, error.clone())))?;
             self.sent.iter_mut().for_each(|sent| _ = sent.insert(number, header));
         }
         Ok(())
@@ -210,7 +214,9 @@ impl Writes {
         for (written, _) in self.topics.values() {
             let (state, what) = match committed.get(written.id) {
                 None if !edits.touches(written.id) => (SqlState::UNDEFINED_TABLE, "dropped"),
-                Some(now) if now.schema.tightened > written.schema.tightened => (SqlState::SERIALIZATION_FAILURE, "added a constraint to"),
+                Some(now) if now.schema.tightened > written.schema.tightened => {
+                    (SqlState::SERIALIZATION_FAILURE, "added a constraint to")
+                }
                 _ => continue,
             };
             return Err(state.error(format!("another transaction {what} \"{}\"", written.name)));

@@ -34,10 +34,6 @@ pub fn put_assigned(field: tuple::Field<'_>, from: Type, to: Type, context: &Con
 
 /// Converts rows to the types of the columns that they go into.
 pub fn assign(rows: Rows, from: &[Column], to: &[Column], context: &Context) -> Result<Rows> {
-    let is_bare = |ty: Type| ty.scalar == Scalar::Numeric(None);
-    if from.iter().zip(to).all(|(from, to)| from.ty == to.ty && !is_bare(to.ty)) {
-        return Ok(rows);
-    }
     let (mut fields, mut output) = (Vec::new(), RowsBuilder::with_capacity(rows.byte_size()));
     for row in rows.iter() {
         tuple::split(row, &mut fields)?;

@@ -36,14 +36,10 @@ fn no_cast(from: Type, to: Type) -> Error {
     SqlState::CANNOT_COERCE.error(format!("cannot cast type {} to {}", from.bare(), to.bare()))
 }
 
-/// Appends `bytes` as type `to`. The pair must have passed [`can_cast`].
+/// Appends `bytes` as type `to`. The pair must have passed [`can_cast`]. A value that is already of that type is
+/// checked again, since a query can compute one that its type does not allow.
 pub fn cast(bytes: &[u8], from: Type, to: Type, kind: CastKind, context: &Context, out: &mut Vec<u8>) -> Result<()> {
     use Scalar::*;
-    // A bare `numeric` that a query computed may have more digits than one that is stored.
-    if from == to && to.scalar != Numeric(None) {
-        out.extend_from_slice(bytes);
-        return Ok(());
-    }
     if from.is_array && to.is_array {
         let (from, to) = (Type::of(from.scalar), Type::of(to.scalar));
         return array::map(bytes, to.scalar, out, |value, out| cast(value, from, to, kind, context, out));
@@ -155,7 +151,7 @@ fn from_jsonb(text: &str, to: Type, context: &Context, out: &mut Vec<u8>) -> Res
 /// From a wall-clock time in the session's zone.
 fn from_local(local: i64, to: Type, context: &Context, out: &mut Vec<u8>) -> Result<()> {
     match to.scalar {
-        Scalar::Date => out.extend_from_slice(&time::timestamp_to_date(local).to_be_bytes()),
+        Scalar::Date => out.extend_from_slice(&time::check_date(time::timestamp_to_date(local))?.to_be_bytes()),
         Scalar::Timestamp(digits) => put_micros(time::check_timestamp(local)?, digits, out),
         Scalar::Timestamptz(digits) => put_micros(time::check_timestamp(context.zone.to_utc(local))?, digits, out),
         Scalar::Time(digits) if time::is_finite(local) => put_micros(local.rem_euclid(MICROS_PER_DAY), digits, out),

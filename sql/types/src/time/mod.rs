@@ -33,18 +33,20 @@ pub fn is_finite(timestamp: i64) -> bool {
     timestamp != i64::MIN && timestamp != i64::MAX
 }
 
+// Counted from 1970, as Arrow and Parquet do, minus infinity is the negated greatest integer. DuckDB reads it so.
+
 #[inline]
 pub fn timestamp_to_unix(timestamp: i64) -> i64 {
-    if is_finite(timestamp) { timestamp.saturating_add(MICROS_FROM_UNIX_EPOCH) } else { timestamp }
+    if timestamp == i64::MIN { -i64::MAX } else { timestamp.saturating_add(MICROS_FROM_UNIX_EPOCH) }
 }
 
 #[inline]
 pub fn timestamp_from_unix(micros: i64) -> i64 {
-    if is_finite(micros) { micros.saturating_sub(MICROS_FROM_UNIX_EPOCH) } else { micros }
+    if micros == i64::MAX { micros } else { micros.saturating_sub(MICROS_FROM_UNIX_EPOCH) }
 }
 
 pub fn date_to_unix(date: i32) -> i32 {
-    if date == i32::MIN { date } else { date.saturating_add(DAYS_FROM_UNIX_EPOCH) }
+    if date == i32::MIN { -i32::MAX } else { date.saturating_add(DAYS_FROM_UNIX_EPOCH) }
 }
 
 pub fn date_from_unix(days: i32) -> i32 {

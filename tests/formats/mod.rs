@@ -1,0 +1,40 @@
+//! Data directories stored by earlier code. `docs/storage-format.md` says how to add one.
+
+use std::path::Path;
+
+use rustix::process::Signal;
+
+use crate::node::{Node, copy_directory, millrace};
+use crate::sql::run_script;
+
+async fn check(directory: &Path) {
+    let mut node = Node::stopped(&[]);
+    copy_directory(directory, &node.data());
+    let report = millrace().arg("inspect").arg(node.data()).output().unwrap();
+    assert!(report.status.success(), "{}", String::from_utf8_lossy(&report.stdout));
+    node.start();
+    run_script(&node, "formats/read.slt").await;
+}
+
+#[tokio::test]
+async fn format_version_1_opens_whole() {
+    check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1")).await;
+}
+
+/// Leaves what it wrote in the target directory, as `tmp/fixture`.
+#[tokio::test]
+async fn the_current_format_opens_whole() {
+    let mut node = Node::new(&[]);
+    // The script's connection must stay open, so that its last transaction is still open at the kill.
+    std::mem::forget(run_script(&node, "formats/write.slt").await);
+    node.stop(Signal::KILL);
+    for transient in ["reserve", "lock"] {
+        std::fs::remove_file(node.data().join(transient)).unwrap();
+    }
+    let fixture = Path::new(env!("CARGO_TARGET_TMPDIR")).join("fixture");
+    if fixture.exists() {
+        std::fs::remove_dir_all(&fixture).unwrap();
+    }
+    copy_directory(&node.data(), &fixture);
+    check(&fixture).await;
+}

@@ -1,0 +1,11 @@
+//! Tests of the whole program. They are one binary, since each would take as long to link as the server does.
+
+mod cli;
+mod concurrency;
+mod faults;
+mod formats;
+mod limits;
+mod node;
+mod protocol;
+mod sql;
+mod wire;

@@ -1,0 +1,129 @@
+//! A server process on ports of its own choosing.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+use crate::wire::Wire;
+
+pub struct Node {
+    pub scratch: TempDir,
+    pub address: String,
+    pub http: String,
+    flags: Vec<String>,
+    process: Option<Child>,
+}
+
+/// The program, with none of the caller's settings, and every port left to the system.
+pub fn millrace() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_millrace"));
+    command.env_clear().envs(["LISTEN", "HTTP", "PEER_LISTEN"].map(|port| (format!("MILLRACE_{port}"), "127.0.0.1:0")));
+    command
+}
+
+impl Node {
+    pub fn stopped(flags: &[&str]) -> Self {
+        let flags = flags.iter().map(|flag| flag.to_string()).collect();
+        Self { scratch: TempDir::new().unwrap(), address: String::new(), http: String::new(), flags, process: None }
+    }
+
+    pub fn new(flags: &[&str]) -> Self {
+        let mut node = Self::stopped(flags);
+        node.start();
+        node
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.scratch.path().join("millrace-data")
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = millrace();
+        command.current_dir(&self.scratch).args(&self.flags);
+        command
+    }
+
+    pub fn start(&mut self) {
+        let log = std::fs::File::options().create(true).append(true).open(self.scratch.path().join("log")).unwrap();
+        let process = self.process.insert(self.command().stdout(Stdio::piped()).stderr(log).spawn().unwrap());
+        let lines: Vec<String> =
+            BufReader::new(process.stdout.take().unwrap()).lines().take(2).map(Result::unwrap).collect();
+        assert_eq!(lines.len(), 2, "the node did not start: {}", self.log());
+        let between = |line: &str, start: &str| line.split(start).nth(1).unwrap().split('/').next().unwrap().to_owned();
+        (self.http, self.address) = (between(&lines[0], "http://"), between(&lines[1], "psql postgres://millrace@"));
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        let mut process = self.process.take().unwrap();
+        kill_process(Pid::from_child(&process), signal).unwrap();
+        process.wait().unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.scratch.path().join("log")).unwrap_or_default()
+    }
+
+    pub fn peak_memory_mib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.as_ref().unwrap().id())).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+    }
+
+    pub async fn connect(&self) -> Client {
+        let (client, connection) =
+            tokio_postgres::connect(&format!("postgres://millrace@{}/any", self.address), NoTls).await.unwrap();
+        tokio::spawn(connection);
+        client
+    }
+
+    pub fn wire(&self) -> Wire {
+        Wire::connect(&self.address)
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if self.process.is_some() {
+            self.stop(Signal::KILL);
+        }
+        assert!(std::thread::panicking() || !self.log().contains("panicked"), "{}", self.log());
+    }
+}
+
+/// The rows of the last statement as text, or its SQLSTATE and message.
+pub async fn query(client: &Client, sql: &str) -> Result<Vec<Vec<String>>, String> {
+    let described = |error: tokio_postgres::Error| {
+        error.as_db_error().map_or(error.to_string(), |error| format!("{} {}", error.code().code(), error.message()))
+    };
+    let mut rows = Vec::new();
+    for message in client.simple_query(sql).await.map_err(described)? {
+        match message {
+            SimpleQueryMessage::RowDescription(_) => rows.clear(),
+            SimpleQueryMessage::Row(row) => {
+                rows.push((0..row.len()).map(|index| row.get(index).unwrap_or("NULL").to_owned()).collect())
+            }
+            _ => {}
+        }
+    }
+    Ok(rows)
+}
+
+/// The values of a row joined by spaces, and the rows by commas.
+pub async fn text(client: &Client, sql: &str) -> String {
+    let rows = query(client, sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+    rows.iter().map(|row| row.join(" ")).collect::<Vec<_>>().join(", ")
+}
+
+pub fn copy_directory(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        if entry.path().is_dir() {
+            copy_directory(&entry.path(), &to.join(entry.file_name()));
+        } else {
+            std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+        }
+    }
+}
