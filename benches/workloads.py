@@ -105,7 +105,9 @@ def load_flights(server: Server, scratch: Path) -> None:
     server.psql(*[f"\\copy flights FROM '{csv}' (FORMAT csv, HEADER, NULL 'NA')"] * 10)
     server.sql("VACUUM ANALYZE flights")
     server.settle()
-    server.sql("INSERT INTO flights (origin, carrier, flight, distance, time_hour) VALUES ('JFK', 'UA', 1, 1, '2014-01-01')")
+    server.sql(
+        "INSERT INTO flights (origin, carrier, flight, distance, time_hour) VALUES ('JFK', 'UA', 1, 1, '2014-01-01')"
+    )
 
 
 def aggregates(server: Server) -> Figures:
@@ -125,7 +127,9 @@ def peak_memory(server: Server, file: Path, rows: int) -> Figures:
     server.sql("ALTER TOPIC events SET (local_retention = '0 seconds')")
     server.settle()
     replay(server, rows)
-    return {f"peak memory: one COPY of {rows * ROW_BYTES / 1e9:.1f} GB, conversion, replays (MiB)": server.peak_memory_mib()}
+    return {
+        f"peak memory: one COPY of {rows * ROW_BYTES / 1e9:.1f} GB, conversion, replays (MiB)": server.peak_memory_mib()
+    }
 
 
 def seeks(server: Server, file: Path, file_rows: int) -> Figures:
@@ -144,7 +148,9 @@ def seeks(server: Server, file: Path, file_rows: int) -> Figures:
             with server.connect() as connection:
                 for offset in random.Random(1).choices(range(file_rows * copies), k=1000):
                     start = time.perf_counter()
-                    row = connection.execute(f"SELECT * FROM {table} AT OFFSET %s LIMIT 1".encode(), [offset]).fetchall()
+                    row = connection.execute(
+                        f"SELECT * FROM {table} AT OFFSET %s LIMIT 1".encode(), [offset]
+                    ).fetchall()
                     times.append(time.perf_counter() - start)
                     expect("the row at an offset", row[0][0], offset % file_rows)
             figures[f"seek in {tier}, {file_rows * copies:,} rows (µs)"] = statistics.median(times) * 1e6

@@ -105,10 +105,14 @@ fn a_flipped_bit_in_either_tier_is_named_by_queries_and_by_inspect() {
             );
             node.start();
             let mut wire = node.wire();
-            let reads = ["SELECT max(a) FROM t", "SELECT * FROM t AT OFFSET 0"]
-                .map(|sql| wire.sql(sql).contains("E(XX001)") && wire.error('M').contains(file));
-            // The last entry of the segment may be one that holds no row.
-            assert!(reads == [true; 2] || (reads == [false; 2] && wire.bodies('D').len() == 198), "{file} at {at}");
+            for sql in ["SELECT count(DISTINCT a) FROM t", "SELECT * FROM t AT OFFSET 0"] {
+                let replies = wire.sql(sql);
+                assert!(
+                    replies.ends_with("E(XX001)Z") && wire.error('M').contains(file),
+                    "{sql}, {file} at {at}: {replies} {}",
+                    node.log()
+                );
+            }
             std::fs::write(file, whole).unwrap();
         }
     }

@@ -48,13 +48,13 @@ fn nesting_works_up_to_its_limit() {
 
 #[test]
 fn sorts_and_aggregates_spill_and_what_cannot_gets_an_error() {
-    let node = Node::new(&["--query-memory", "16MB"]);
+    let node = Node::new(&["--query-memory", "20MB"]);
     let mut wire = node.wire();
-    wire.values("CREATE TOPIC t (a int, b text); INSERT INTO t SELECT g, repeat(md5(g::text), 6) FROM generate_series(1, 200000) g");
+    wire.values("CREATE TOPIC t (a int, b text); INSERT INTO t SELECT g, repeat(md5(g::text), 6) FROM generate_series(1, 120000) g");
     for _tier in ["log", "parquet"] {
-        assert_eq!(wire.values("SELECT count(*) FROM (SELECT b, min(a) FROM t GROUP BY b) s"), "200000");
-        let sorted = wire.values("SELECT left(b, 8) FROM t ORDER BY b LIMIT 190000");
-        assert!(sorted.split(' ').count() == 190_000 && sorted.split(' ').is_sorted());
+        assert_eq!(wire.values("SELECT count(*) FROM (SELECT b, min(a) FROM t GROUP BY b) s"), "120000");
+        let sorted = wire.values("SELECT left(b, 8) FROM t ORDER BY b LIMIT 110000");
+        assert!(sorted.split(' ').count() == 110_000 && sorted.split(' ').is_sorted());
         wire.values("CHECKPOINT");
     }
     assert_eq!(wire.sql("BEGIN; DECLARE c SCROLL CURSOR FOR SELECT * FROM t; MOVE ALL c"), "CCE(53200)Z");

@@ -1,6 +1,7 @@
 //! Running a query: bind it, pin what it reads, and stream its rows.
 
 mod direct;
+mod memory;
 mod row_exprs;
 mod runtime;
 mod sources;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
@@ -15,6 +15,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::memory::Pool;
 use crate::error::ToSql;
 use crate::{STACK_BYTES, semantics};
 
@@ -34,12 +35,12 @@ impl Queries {
         let spill =
             DiskManagerBuilder::default().with_mode(DiskManagerMode::Directories(vec![spill_directory.to_owned()]));
         let environment = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+            .with_memory_pool(Arc::new(Pool::new(memory_bytes)))
             .with_disk_manager_builder(spill);
         let mut config = SessionConfig::new();
         let options = config.options_mut();
         let sort_reserve = &mut options.execution.sort_spill_reservation_bytes;
-        *sort_reserve = (*sort_reserve).min(memory_bytes / 8 / options.execution.target_partitions);
+        *sort_reserve = (*sort_reserve).min(memory_bytes / 32 / options.execution.target_partitions);
         // Merging spilled runs holds a few batches of each, so a small pool needs small batches.
         options.execution.batch_size = ConfigNonZeroUsize::try_new((memory_bytes >> 16).clamp(256, 8192)).sql()?;
         // The type labels in fields' metadata do not reach every step, and need not.

@@ -40,6 +40,20 @@ impl LogRows {
         tokio::task::spawn_blocking(move || Self::read(&view, offsets, READ_BYTES)).await.map_err(Error::internal)?
     }
 
+    /// Pieces of at most `rows` rows. Arrow batches built from them share no buffer, so each is accounted for once.
+    pub fn split(self, rows: usize) -> impl Iterator<Item = Self> {
+        self.offsets.clone().step_by(rows).map(move |start| {
+            let offsets = start..self.offsets.end.min(start + rows as u64);
+            let overlaps =
+                |batch: &&Batch| batch.header.first_offset < offsets.end && batch.header.end_offset() > start;
+            Self {
+                partition: self.partition,
+                batches: self.batches.iter().filter(overlaps).cloned().collect(),
+                offsets,
+            }
+        })
+    }
+
     fn row_count(&self) -> usize {
         let inside = |batch: &Batch| {
             batch.header.end_offset().min(self.offsets.end) - batch.header.first_offset.max(self.offsets.start)
@@ -56,7 +70,11 @@ impl LogRows {
         let (partition, mut fields) = (self.partition.to_be_bytes(), Vec::with_capacity(slots));
         for batch in &self.batches {
             let timestamp = timestamp_from_unix(batch.header.timestamp).to_be_bytes();
-            for (offset, record) in batch.records().filter(|(offset, _)| self.offsets.contains(offset)) {
+            for (offset, record) in batch
+                .records()
+                .skip_while(|(offset, _)| *offset < self.offsets.start)
+                .take_while(|(offset, _)| *offset < self.offsets.end)
+            {
                 tuple::split_first(record.row, slots, &mut fields)?;
                 let (offset, deleted) = (offset.to_be_bytes(), [u8::from(record.is_tombstone)]);
                 visit(&mut projection.references.iter().map(|column| match *column {

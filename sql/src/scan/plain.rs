@@ -22,7 +22,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::union::UnionExec;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use millrace_engine::Offset;
 use millrace_engine::log::View;
 use millrace_types::{Result, Scalar};
@@ -179,15 +179,16 @@ impl PartitionStream for LogLeaf {
         &self.schema
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let (projection, batch_rows) = (self.projection.clone(), context.session_config().batch_size());
         let unread: Vec<_> = self.ranges.iter().rev().cloned().collect();
-        let batches =
-            futures::stream::try_unfold((unread, self.projection.clone()), |(mut unread, projection)| async move {
-                let Some((view, offsets)) = unread.pop() else { return Ok(None) };
-                let rows = LogRows::fetch(&view, offsets.clone()).await?;
-                unread.extend((rows.offsets.end < offsets.end).then_some((view, rows.offsets.end..offsets.end)));
-                Ok(Some((rows.to_arrow(&projection)?, (unread, projection))))
-            });
+        let reads = stream::try_unfold(unread, move |mut unread| async move {
+            let Some((view, offsets)) = unread.pop() else { return Result::Ok(None) };
+            let rows = LogRows::fetch(&view, offsets.clone()).await?;
+            unread.extend((rows.offsets.end < offsets.end).then_some((view, rows.offsets.end..offsets.end)));
+            Ok(Some((stream::iter(rows.split(batch_rows).map(Ok)), unread)))
+        });
+        let batches = reads.try_flatten().map(move |rows: Result<LogRows>| rows?.to_arrow(&projection));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.map_err(external)))
     }
 }
