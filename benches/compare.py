@@ -12,7 +12,7 @@ import workloads
 from servers import Server
 from workloads import Figures
 
-PARTS = ["insert", "bulk", "aggregate", "memory", "seek"]
+PARTS = ["insert", "commit", "bulk", "aggregate", "memory", "seek"]
 FILE_ROWS = 250_000
 COPIES = 8
 
@@ -49,7 +49,9 @@ def run(program: Path, scratch: Path, parts: list[str], rounds: int, seconds: in
     print("| work | Millrace | Postgres | ratio |\n|---|---|---|---|")
     with servers.millrace(program, scratch / "millrace") as ours, servers.postgres(scratch / "postgres") as theirs:
         if "insert" in parts:
-            compare(ours, theirs, rounds, lambda server: workloads.inserts(server, scratch, seconds))
+            compare(ours, theirs, rounds, lambda server: workloads.inserts(server, scratch, seconds, rows=1))
+        if "commit" in parts:
+            compare(ours, theirs, rounds, lambda server: workloads.inserts(server, scratch, seconds, rows=4))
         if "bulk" in parts:
             compare(ours, theirs, rounds, lambda server: workloads.bulk(server, file, FILE_ROWS, COPIES))
         if "aggregate" in parts:
@@ -73,7 +75,7 @@ def main() -> None:
     parser.add_argument("--millrace", type=Path, required=True, help="the release binary")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=20, help="of each pgbench run")
+    parser.add_argument("--seconds", type=int, default=10, help="of each pgbench run")
     parser.add_argument("--scratch", type=Path, default=Path("/var/tmp"), help="on a real disk, with 20 GB free")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="millrace-bench-", dir=options.scratch) as directory:

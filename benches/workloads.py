@@ -28,7 +28,7 @@ FLIGHT_COLUMNS = """year int, month int, day int, dep_time int, sched_dep_time i
 QUERIES = {
     "totals": "SELECT count(*), count(dep_delay), max(dep_delay), sum(distance) FROM flights",
     "by origin": "SELECT origin, count(*) FROM flights GROUP BY 1 ORDER BY 1",
-    "delay by carrier": "SELECT carrier, avg(arr_delay)::numeric(9,4), sum(distance) FROM flights GROUP BY 1 ORDER BY 1",
+    "by carrier": "SELECT carrier, avg(arr_delay)::numeric(9,4), sum(distance) FROM flights GROUP BY 1 ORDER BY 1",
     "late routes": """SELECT origin, dest, count(*) FROM flights WHERE dep_delay > 60
         GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 10""",
     "by month": "SELECT date_trunc('month', time_hour), count(*), max(air_time) FROM flights GROUP BY 1 ORDER BY 1",
@@ -52,17 +52,18 @@ def expect(what: str, got: object, wanted: object) -> None:
         raise SystemExit(f"{what}: got {got!r}, wanted {wanted!r}")
 
 
-def inserts(server: Server, scratch: Path, seconds: int) -> Figures:
+def inserts(server: Server, scratch: Path, seconds: int, rows: int) -> Figures:
     server.recreate("events", COLUMNS, TOPIC)
     script = scratch / "insert.sql"
-    script.write_text("\\set id random(1, 1000000000)\nINSERT INTO events VALUES (:id, :payload);\n")
+    keys = "".join(f"\\set id{row} random(1, 1000000000)\n" for row in range(rows))
+    script.write_text(f"{keys}INSERT INTO events VALUES {', '.join(f'(:id{row}, :payload)' for row in range(rows))};")
     flags = ["-n", "-M", "prepared", "-c", "32", "-j", "2", "-T", str(seconds), "-f", str(script)]
     command = [str(POSTGRES_BIN / "pgbench"), *flags, "-D", f"payload={random_text().decode()}", server.url]
     report = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     (done,), (rate,) = re.findall(r"actually processed: (\d+)", report), re.findall(r"tps = ([\d.]+)", report)
-    expect("rows inserted", server.sql("SELECT count(*) FROM events"), [(int(done),)])
+    expect("rows inserted", server.sql("SELECT count(*) FROM events"), [(int(done) * rows,)])
     server.settle()
-    return {"one-row INSERT, 32 connections (rows/s)": float(rate)}
+    return {f"{rows}-row INSERT, 32 connections (commits/s)": float(rate)}
 
 
 def replay(server: Server, rows: int) -> float:
@@ -92,7 +93,7 @@ def bulk(server: Server, file: Path, file_rows: int, copies: int) -> Figures:
     if server.is_millrace:
         server.sql("ALTER TOPIC events SET (local_retention = '0 seconds')")
         server.settle()
-    figures["the same, from Parquet alone (MB/s)"] = replay(server, rows)
+    figures["the same, from Parquet on disk for Millrace (MB/s)"] = replay(server, rows)
     return figures
 
 
@@ -143,15 +144,15 @@ def seeks(server: Server, file: Path, file_rows: int) -> Figures:
         for table in sizes:
             server.sql(f"ALTER TOPIC {table} SET (local_retention = '{retention}')")
         server.settle()
+        times: dict[str, list[float]] = {table: [] for table in sizes}
+        places = random.Random(1)
+        with server.connect() as connection:
+            # The tables take turns, so that a drift in the machine's speed reaches both alike.
+            for table, copies in list(sizes.items()) * 1000:
+                offset, start = places.randrange(file_rows * copies), time.perf_counter()
+                row = connection.execute(f"SELECT * FROM {table} AT OFFSET %s LIMIT 1".encode(), [offset]).fetchall()
+                times[table].append(time.perf_counter() - start)
+                expect("the row at an offset", row[0][0], offset % file_rows)
         for table, copies in sizes.items():
-            times = []
-            with server.connect() as connection:
-                for offset in random.Random(1).choices(range(file_rows * copies), k=1000):
-                    start = time.perf_counter()
-                    row = connection.execute(
-                        f"SELECT * FROM {table} AT OFFSET %s LIMIT 1".encode(), [offset]
-                    ).fetchall()
-                    times.append(time.perf_counter() - start)
-                    expect("the row at an offset", row[0][0], offset % file_rows)
-            figures[f"seek in {tier}, {file_rows * copies:,} rows (µs)"] = statistics.median(times) * 1e6
+            figures[f"seek in {tier}, {file_rows * copies:,} rows (µs)"] = statistics.median(times[table]) * 1e6
     return figures

@@ -26,6 +26,8 @@ use crate::catalog::Topic;
 use crate::error::ToSql;
 use crate::scan::{LogRows, Projection};
 
+/// About a tenth of a busy core.
+const NICENESS: i32 = 10;
 const READ_BYTES: usize = 1 << 20;
 const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 16 << 20;
@@ -57,7 +59,7 @@ impl History {
             let name = new_name(log, offsets.start);
             let mut upload = self.store.put_multipart(&Path::from(name.as_str())).await.sql()?;
             let job = Job { name, topic, view, segment, offsets, stop, runtime: Handle::current() };
-            let written = tokio::task::spawn_blocking(move || {
+            let written = in_background(move || {
                 let written = job.write(&mut *upload);
                 if !matches!(written, Ok(Some(_)))
                     && let Err(error) = job.runtime.block_on(upload.abort())
@@ -66,7 +68,7 @@ impl History {
                 }
                 written
             });
-            let Some(written) = written.await.map_err(Error::internal)?? else { return Ok(false) };
+            let Some(written) = written.await?? else { return Ok(false) };
             file = Some(HistoryFile { published_at: engine.clock().for_expiry(), ..written });
         }
         let name = file.as_ref().map(|file| file.name.clone());
@@ -76,6 +78,20 @@ impl History {
         }
         if matches!(published, Err(EngineError::TopicDropped)) { Ok(false) } else { published.map(|()| true).sql() }
     }
+}
+
+/// Runs `work` on a thread that gives way to clients. A burst of writes then has the cores, and conversion catches
+/// up after it. A pooled thread would not do, since it cannot raise its priority again.
+async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    let run = move || {
+        if let Err(error) = rustix::process::nice(NICENESS) {
+            tracing::debug!("conversion runs at full priority: {error}");
+        }
+        drop(sender.send(work()));
+    };
+    std::thread::Builder::new().name("convert".into()).spawn(run).sql()?;
+    receiver.await.map_err(Error::internal)
 }
 
 /// Collects the file's bytes, and checksums them by block.

@@ -2,7 +2,7 @@
 //!
 //! It is DataFusion's fair pool with two changes. A sort's merge step gets a share of its own, where it could
 //! otherwise take all that is free and starve the sort beside it. And exchanges between threads, which their channels
-//! already bound, are never refused: refused, they spill, and that path can deadlock.
+//! hold back anyway, are never refused: refused, they spill, and that path can deadlock.
 
 use std::fmt;
 

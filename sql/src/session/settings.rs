@@ -181,6 +181,7 @@ impl Settings {
     /// Names are in lower case. No value means the one in `initial`.
     pub fn set(&mut self, name: &str, value: Option<&str>, initial: &Self) -> Result<()> {
         let value = match (known(name), value) {
+            (None, None) if name == "role" => None,
             (None, _) if matches!(name, "producer" | "role") => {
                 return Err(Error::unsupported(format!("SET {name}"), "Leave the statement out."));
             }
