@@ -172,9 +172,9 @@ impl Engine {
             };
             if Arc::ptr_eq(&metadata, &changes.borrow()) {
                 for view in &mut views {
-                    let truncated =
-                        metadata.topics.get(&view.id().topic).map(|topic| topic.truncated_offset(view.id().partition));
-                    view.start_offset = view.start_offset.max(truncated.unwrap_or(0));
+                    if let Some(topic) = metadata.topics.get(&view.id().topic) {
+                        view.hide_truncated(topic);
+                    }
                 }
                 return Ok(Snapshot { metadata, views });
             }

@@ -94,7 +94,7 @@ impl View {
                 None => env.database.engine.snapshot(&topic.logs().collect::<Vec<_>>(), None).await.sql()?.views,
             };
             for mut view in views {
-                view.start_offset = view.start_offset.max(topic.truncated_offset(view.id().partition));
+                view.hide_truncated(topic);
                 let details = if let Self::Partitions = self {
                     vec![partition_details(env, &view)]
                 } else {

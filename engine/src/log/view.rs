@@ -8,6 +8,7 @@ use super::index::Point;
 use super::segment::SegmentReader;
 use super::store::Log;
 use super::{Batch, LogState, Outcome, Segment, Store};
+use crate::controller::Topic;
 use crate::{Error, LogId, Micros, Offset, Result, TxnId};
 
 const MIN_READ_BYTES: usize = 8 << 10;
@@ -56,6 +57,11 @@ impl View {
             }
         }
         self.unmarked.sort_by_key(|range| range.start);
+    }
+
+    /// Hides the rows that the topic's last truncation removed, which the log may not have trimmed yet.
+    pub fn hide_truncated(&mut self, topic: &Topic) {
+        self.start_offset = self.start_offset.max(topic.truncated_offset(self.id().partition));
     }
 
     pub fn id(&self) -> LogId {

@@ -137,9 +137,9 @@ impl Work {
         for topic in topics {
             let mut draft = Draft::of(&topic);
             draft.stored.truncated.clear();
-            for view in views.by_ref().take(topic.config.partitions as usize) {
-                let start = view.start_offset.max(topic.truncated_offset(view.id().partition));
-                removed += view.count(start..view.state.end_offset);
+            for mut view in views.by_ref().take(topic.config.partitions as usize) {
+                view.hide_truncated(&topic);
+                removed += view.count(view.start_offset..view.state.end_offset);
                 draft.stored.truncated.push(view.state.end_offset);
             }
             self.edits.put(topic.id, Some(&topic), Some(draft.finish()));

@@ -136,7 +136,7 @@ pub async fn pin(
     for source in &mut sources {
         source.views.extend(views.by_ref().take(source.topic.config.partitions as usize));
         for view in &mut source.views {
-            view.start_offset = view.start_offset.max(source.topic.truncated_offset(view.id().partition));
+            view.hide_truncated(&source.topic);
         }
     }
     Ok(Some(sources))

@@ -10,7 +10,7 @@ use millrace_types::{Format, Result};
 use super::client::Link;
 use super::{Reply, Session};
 use crate::dialect::{Copy, CopySubject};
-use crate::query::{self, Env};
+use crate::query::Env;
 use crate::semantics::Param;
 use crate::write::{Producer, RowError, copy_options};
 
@@ -34,12 +34,11 @@ impl Session {
                 self.copy_in(&env, &producer, options, link).await
             }
             CopySubject::Out(query) => {
-                let env = self.query_env(params, link).await?;
-                let mut results = link.wait(query::run(&env, &mut self.txn().work.writes, query, &[])).await?;
+                let mut results = self.query(query, params, link).await?;
                 let options = copy_options(&copy.options, &results.columns, false)?;
                 let is_binary = options.format == CopyFormat::Binary;
                 link.send_rows(Reply::CopyOut(wire_format(&options), results.columns.len())).await?;
-                let writer = Writer::new(results.columns.to_vec(), options, env.context);
+                let writer = Writer::new(results.columns.to_vec(), options, self.context());
                 // Some drivers expect the binary header in one message with the first row, as Postgres sends it.
                 let mut header = writer.header();
                 if !is_binary && !header.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::{Expr, Query};
 use millrace_types::tuple::RowsBuilder;
 use millrace_types::{CastKind, Column, Format, Result, SqlState, Type, can_cast, cast};
 
@@ -49,8 +49,7 @@ impl Session {
     ) -> Result<Started> {
         let tag = match statement {
             Statement::Query(query) => {
-                let env = self.query_env(params, link).await?;
-                let results = link.wait(query::run(&env, &mut self.txn().work.writes, query, &[])).await?;
+                let results = self.query(query, params, link).await?;
                 return Ok(Started::Rows(results, Tag::Counted("SELECT")));
             }
             Statement::Explain { query, analyze, verbose } => {
@@ -128,8 +127,13 @@ impl Session {
         Ok(Started::Done(tag.into()))
     }
 
+    pub(super) async fn query(&mut self, query: &Query, params: Arc<[Param]>, link: &mut Link<'_>) -> Result<Results> {
+        let env = self.query_env(params, link).await?;
+        link.wait(query::run(&env, &mut self.txn().work.writes, query, &[])).await
+    }
+
     /// A transaction above Read Committed takes its snapshot at its first query.
-    pub(super) async fn query_env(&mut self, params: Arc<[Param]>, link: &mut Link<'_>) -> Result<Env> {
+    async fn query_env(&mut self, params: Arc<[Param]>, link: &mut Link<'_>) -> Result<Env> {
         if !std::mem::replace(&mut self.txn().has_queried, true) && self.settings.current.has_one_snapshot {
             self.txn().pinned = Some(link.wait(query::pin_everything(&self.database)).await?);
         }

@@ -11,7 +11,7 @@ use super::prepare::Prepared;
 use super::{Client, Reply, Session, TransactionStatus, each_format};
 use crate::cursor::{Cursor, Fetch};
 use crate::dialect::{Declare, Direction, Statement};
-use crate::query::{self, Results};
+use crate::query::Results;
 use crate::semantics::Param;
 
 /// How a command tag follows from the number of rows sent.
@@ -242,8 +242,7 @@ impl Session {
         match (std::mem::replace(&mut portal.state, State::Failed), &prepared.statement) {
             (State::Open(cursor, tag), _) => Ok((cursor, tag)),
             (State::Bound, Some(Statement::Query(query))) => {
-                let env = self.query_env(params, link).await?;
-                let results = link.wait(query::run(&env, &mut self.txn().work.writes, query, &[])).await?;
+                let results = self.query(query, params, link).await?;
                 Ok((Cursor::new(results, None), Tag::Counted("SELECT")))
             }
             _ => Err(cannot_run(name)),
@@ -262,8 +261,7 @@ impl Session {
             self.require_block("DECLARE CURSOR")?;
         }
         self.check_name_is_free(&declare.name)?;
-        let env = self.query_env(params, link).await?;
-        let results = link.wait(query::run(&env, &mut self.txn().work.writes, &declare.query, &[])).await?;
+        let results = self.query(&declare.query, params, link).await?;
         let prepared = Prepared {
             columns: Some(results.columns.clone()),
             ..Prepared::unplanned(Statement::Query(declare.query.clone()))
