@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+import cluster
 import servers
 import workloads
 from servers import Server
 from workloads import Figures
 
-PARTS = ["insert", "commit", "bulk", "aggregate", "memory", "seek"]
+PARTS = ["insert", "commit", "bulk", "aggregate", "memory", "seek", "cluster"]
 FILE_ROWS = 250_000
 COPIES = 8
 
@@ -35,19 +36,20 @@ def compare(ours: Server, theirs: Server, rounds: int, work: Callable[[Server], 
     for name, values in samples.items():
         ratio = statistics.median(values[ours.name]) / statistics.median(values[theirs.name])
         ratio = 1 / ratio if name.endswith("(ms)") else ratio
-        print(f"| {name} | {summary(values[ours.name])} | {summary(values[theirs.name])} | {ratio:.1f}x |", flush=True)
+        print(f"| {name} | {summary(values[ours.name])} | {summary(values[theirs.name])} | {ratio:.2f}x |", flush=True)
 
 
-def alone(figures: Figures) -> None:
-    for name, value in figures.items():
-        print(f"| {name} | {summary([value])} | | |", flush=True)
+def alone(*rounds: Figures) -> None:
+    for name in rounds[0]:
+        print(f"| {name} | {summary([figures[name] for figures in rounds])} | | |", flush=True)
 
 
-def run(program: Path, scratch: Path, parts: list[str], rounds: int, seconds: int) -> None:
+def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], rounds: int, seconds: int) -> None:
     file = scratch / "rows.bin"
     workloads.write_copy_file(file, FILE_ROWS)
-    print("| work | Millrace | Postgres | ratio |\n|---|---|---|---|")
-    with servers.millrace(program, scratch / "millrace") as ours, servers.postgres(scratch / "postgres") as theirs:
+    print(f"| work | Millrace | {'Baseline' if baseline else 'Postgres'} | ratio |\n|---|---|---|---|")
+    peer = servers.millrace(baseline, scratch / "peer", "Baseline") if baseline else servers.postgres(scratch / "peer")
+    with servers.millrace(program, scratch / "millrace") as ours, peer as theirs:
         if "insert" in parts:
             compare(ours, theirs, rounds, lambda server: workloads.inserts(server, scratch, seconds, rows=1))
         if "commit" in parts:
@@ -68,11 +70,16 @@ def run(program: Path, scratch: Path, parts: list[str], rounds: int, seconds: in
         workloads.write_copy_file(file, FILE_ROWS * COPIES)
         with servers.millrace(program, scratch / "millrace") as ours:
             alone(workloads.peak_memory(ours, file, FILE_ROWS * COPIES))
+    if "cluster" in parts:
+        with servers.cluster(program, scratch / "cluster") as nodes:
+            alone(*(cluster.latency(nodes, scratch, seconds) for _ in range(rounds)))
+            alone(*(cluster.failover(nodes) for _ in range(rounds)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--millrace", type=Path, required=True, help="the release binary")
+    parser.add_argument("--baseline", type=Path, help="another build of Millrace, to stand in for Postgres")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=10, help="of each pgbench run")
@@ -80,7 +87,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="millrace-bench-", dir=options.scratch) as directory:
         Path(directory).chmod(0o755)
-        run(options.millrace, Path(directory), options.only, options.rounds, options.seconds)
+        run(options.millrace, options.baseline, Path(directory), options.only, options.rounds, options.seconds)
 
 
 if __name__ == "__main__":

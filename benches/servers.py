@@ -3,10 +3,12 @@
 import glob
 import os
 import shutil
+import signal
 import socket
 import subprocess
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,7 +44,7 @@ class Server:
 
     @property
     def is_millrace(self) -> bool:
-        return self.name == "Millrace"
+        return self.name != "Postgres"
 
     def connect(self) -> psycopg.Connection[tuple[Any, ...]]:
         return psycopg.connect(self.url, autocommit=True)
@@ -72,17 +74,74 @@ class Server:
 
 
 @contextmanager
-def millrace(program: Path, data: Path) -> Iterator[Server]:
-    ports = [flag for name in ("--listen", "--http", "--peer-listen") for flag in (name, "127.0.0.1:0")]
+def millrace(program: Path, data: Path, name: str = "Millrace") -> Iterator[Server]:
+    ports = [flag for port in ("--listen", "--http", "--peer-listen") for flag in (port, "127.0.0.1:0")]
     command = [str(program), "serve", "--data", str(data), "--log-level", "warn", *ports]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
             url = next(line.split()[1] for line in process.stdout if line.startswith("psql "))
-            yield Server("Millrace", url, process.pid)
+            yield Server(name, url, process.pid)
         finally:
             process.terminate()
     shutil.rmtree(data)
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+class Cluster:
+    """Three controllers that share a history store."""
+
+    def __init__(self, program: Path, root: Path) -> None:
+        addresses = [f"127.0.0.1:{port}" for port in free_ports(6)]
+        self.listen, peers = addresses[:3], addresses[3:]
+        self.urls = [f"postgres://millrace@{address}/millrace" for address in self.listen]
+        controllers = ",".join(f"{index + 1}={peer}" for index, peer in enumerate(peers))
+        shared = ["--controllers", controllers, "--history", f"file://{root}/history", "--http", "127.0.0.1:0"]
+        self.commands = [
+            [str(program), "--node-id", str(index + 1), "--data", f"{root}/{index + 1}", "--log-level", "warn", *shared]
+            + ["--listen", self.listen[index], "--peer-listen", peers[index]]
+            for index in range(3)
+        ]
+        self.processes: dict[int, subprocess.Popen[bytes]] = {}
+
+    def start(self, *indexes: int) -> None:
+        self.processes |= {index: subprocess.Popen(self.commands[index], stdout=subprocess.PIPE) for index in indexes}
+        for index in indexes:
+            output = self.processes[index].stdout
+            if not output or not output.readline():
+                raise SystemExit(f"node {index + 1} did not start")
+
+    def stop(self, index: int, how: signal.Signals) -> None:
+        with self.processes.pop(index) as process:
+            process.send_signal(how)
+
+    def server(self) -> Server:
+        return Server("Millrace", f"postgres://millrace@{','.join(self.listen)}/millrace", 0)
+
+    def wait_until_whole(self) -> None:
+        """Every replica is in sync, and every partition is with its preferred leader."""
+        whole = "SELECT bool_and(cardinality(in_sync) = 3 AND leader = replicas[1]) FROM sys.partitions"
+        deadline = time.monotonic() + 60
+        while self.server().sql(whole) != [(True,)]:
+            if time.monotonic() > deadline:
+                raise SystemExit("the replicas did not get in sync")
+            time.sleep(0.1)
+
+
+@contextmanager
+def cluster(program: Path, root: Path) -> Iterator[Cluster]:
+    nodes = Cluster(program, root)
+    try:
+        nodes.start(0, 1, 2)
+        yield nodes
+    finally:
+        for index in list(nodes.processes):
+            nodes.stop(index, signal.SIGKILL)
+    shutil.rmtree(root)
 
 
 @contextmanager
@@ -96,9 +155,7 @@ def postgres(data: Path) -> Iterator[Server]:
     data.mkdir()
     if user:
         shutil.chown(data, user)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    (port,) = free_ports(1)
     run("initdb", "-U", "bench", "-A", "trust", "-E", "UTF8", "--locale=C")
     options = " ".join(f"-c {name}={value}" for name, value in POSTGRES_SETTINGS.items())
     run("pg_ctl", "-o", f"-p {port} {options}", "-l", str(data / "log"), "-w", "start")

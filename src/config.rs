@@ -1,17 +1,21 @@
 //! A node's settings. Each is a flag, a `MILLRACE_*` variable and a key of the config file, in that order of rank.
 
+use std::collections::BTreeMap;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Command};
+use millrace_engine::NodeId;
 use millrace_sql::Limits;
 
 use crate::Fatal;
+use crate::wire::PIDS_PER_NODE;
 
+const MAX_NODE_ID: NodeId = 2000;
 const PREFIX: &str = "MILLRACE_";
 
-/// Going on without these would leave a node open, or alone, against its operator's word.
-const REFUSED_VARIABLES: [&str; 2] = ["MILLRACE_PASSWORD", "MILLRACE_CONTROLLERS"];
+/// Going on without these would leave a node open against its operator's word.
+const REFUSED_VARIABLES: [&str; 1] = ["MILLRACE_PASSWORD"];
 
 #[derive(Args, Clone, Debug)]
 pub struct Config {
@@ -27,13 +31,19 @@ pub struct Config {
     /// The address for /healthz
     #[arg(long, env = "MILLRACE_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5493", value_parser = loopback)]
     pub http: SocketAddr,
-    /// The address kept for other nodes
+    /// The address for other nodes
     #[arg(long, env = "MILLRACE_PEER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5494", value_parser = loopback)]
     pub peer_listen: SocketAddr,
     /// This node's number, fixed at its first start
-    #[arg(long, env = "MILLRACE_NODE_ID", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=i32::MAX as i64))]
-    pub node_id: u32,
-    /// Where Parquet files go, as file://PATH [default: DIR/history]
+    #[arg(long, env = "MILLRACE_NODE_ID", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_NODE_ID)))]
+    pub node_id: NodeId,
+    /// The controllers' numbers and peer addresses, as 1=ADDR,2=ADDR,3=ADDR [default: this node alone]
+    #[arg(long, env = "MILLRACE_CONTROLLERS", value_name = "LIST", value_parser = controllers)]
+    pub controllers: Option<BTreeMap<NodeId, String>>,
+    /// What may fail together with this node. A partition's replicas are spread over zones
+    #[arg(long, env = "MILLRACE_ZONE", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub zone: Option<String>,
+    /// Where Parquet files go, as file://PATH. A cluster's nodes share one [default, for one node: DIR/history]
     #[arg(long, env = "MILLRACE_HISTORY", value_name = "URL", value_parser = history_directory)]
     pub history: Option<PathBuf>,
     /// The largest row
@@ -49,7 +59,7 @@ pub struct Config {
     #[arg(long, env = "MILLRACE_MAX_NESTING", value_name = "N", default_value = "1000", value_parser = clap::value_parser!(u16).range(8..=2000))]
     pub max_nesting: u16,
     /// The most Postgres clients at once
-    #[arg(long, env = "MILLRACE_MAX_CONNECTIONS", value_name = "N", default_value = "2000", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, env = "MILLRACE_MAX_CONNECTIONS", value_name = "N", default_value = "2000", value_parser = clap::value_parser!(u32).range(1..i64::from(PIDS_PER_NODE)))]
     pub max_connections: u32,
     /// Memory for all queries together [default: a quarter of RAM]
     #[arg(long, env = "MILLRACE_QUERY_MEMORY", value_name = "SIZE", value_parser = size::<{ 1 << 20 }, { usize::MAX }>)]
@@ -69,6 +79,22 @@ fn loopback(text: &str) -> Result<SocketAddr, String> {
         Some(_) => Err("a node has no passwords, so it listens on loopback only".into()),
         None => Err("expected an address and a port, such as 127.0.0.1:5492".into()),
     }
+}
+
+fn controllers(list: &str) -> Result<BTreeMap<NodeId, String>, String> {
+    let mut controllers = BTreeMap::new();
+    for item in list.split(',') {
+        let (id, address) = item.split_once('=').ok_or("expected a list such as 1=127.0.0.1:5494,2=127.0.0.1:5594")?;
+        let id = id.trim().parse().ok().filter(|id| (1..=MAX_NODE_ID).contains(id));
+        let (id, address) =
+            (id.ok_or(format!("a node's number is from 1 to {MAX_NODE_ID}"))?, loopback(address.trim())?);
+        if controllers.values().any(|known| *known == address.to_string())
+            || controllers.insert(id, address.to_string()).is_some()
+        {
+            return Err(format!("{item} repeats a number or an address"));
+        }
+    }
+    Ok(controllers)
 }
 
 fn size<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, String> {

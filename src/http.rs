@@ -13,7 +13,7 @@ pub fn routes(database: Arc<Database>) -> Router {
 }
 
 async fn health(State(database): State<Arc<Database>>) -> (StatusCode, String) {
-    match database.failure() {
+    match database.engine.failure() {
         None => (StatusCode::OK, "ok\n".into()),
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
     }

@@ -3,18 +3,24 @@
 use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use millrace_engine::SystemClock;
 use millrace_engine::disk::OsDisk;
+use millrace_engine::rpc::tcp::{self, Tcp};
+use millrace_engine::{Engine, SystemRuntime};
 use millrace_sql::{Database, HistoryLocation, Options, STACK_BYTES};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
 
 use crate::config::Config;
 use crate::{Fatal, http, wire};
 
 const BACKLOG: u32 = 4096;
+const ENTRIES_PER_SNAPSHOT: u64 = 512;
+/// A node that has not joined by then opens its ports anyway, to tell clients so.
+const JOIN_WAIT: Duration = Duration::from_secs(10);
 
 pub fn serve(config: Config) -> Result<(), Fatal> {
     tracing_subscriber::fmt()
@@ -47,21 +53,46 @@ fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener, Fatal> {
     listen().map_err(|error| format!("cannot listen on {address} (--{flag}): {error}").into())
 }
 
-async fn open(config: &Config) -> Result<Arc<Database>, Fatal> {
+fn open(config: &Config, peer_address: SocketAddr) -> Result<Arc<Database>, Fatal> {
     let (disk, directory) = (Arc::new(OsDisk), std::path::absolute(&config.data)?);
-    let history = std::path::absolute(config.history.clone().unwrap_or_else(|| directory.join("history")))?;
+    let controllers = config.controllers.clone().unwrap_or_else(|| [(config.node_id, peer_address.to_string())].into());
+    let is_alone = controllers.keys().eq([&config.node_id]);
+    let history = config.history.clone().or_else(|| is_alone.then(|| directory.join("history")));
+    let history = history.map(std::path::absolute).transpose()?;
     let options = Options {
-        history: HistoryLocation { disk: disk.clone(), directory: history },
+        history: history.map(|directory| HistoryLocation { disk: disk.clone(), directory }),
         spill_directory: directory.join("spill"),
         engine: millrace_engine::Options {
             disk,
-            clock: Arc::new(SystemClock::default()),
+            network: Arc::new(Tcp::default()),
+            runtime: Arc::new(SystemRuntime::default()),
             directory,
             node_id: config.node_id,
+            address: peer_address.to_string(),
+            zone: config.zone.clone(),
+            controllers,
+            entries_per_snapshot: ENTRIES_PER_SNAPSHOT,
         },
         limits: config.limits(),
     };
-    Ok(Database::open(options).await?)
+    Ok(Database::open(options)?)
+}
+
+async fn serve_peers(engine: Arc<Engine>, listener: TcpListener) {
+    loop {
+        let served = tcp::serve(engine.clone(), wire::accept(&listener).await);
+        tokio::spawn(async { served.await.inspect_err(|error| tracing::debug!("a peer's connection ended: {error}")) });
+    }
+}
+
+/// Returns only if the node cannot be part of its cluster.
+async fn take_part(database: &Arc<Database>, joined: &Notify) -> Fatal {
+    if let Err(error) = database.join().await {
+        return error.into();
+    }
+    database.start_background_work();
+    joined.notify_one();
+    database.engine.given_up().await.into()
 }
 
 async fn run(config: Config) -> Result<(), Fatal> {
@@ -70,31 +101,36 @@ async fn run(config: Config) -> Result<(), Fatal> {
     let _file_too_big = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let (clients, web, peers) =
         (bind("listen", config.listen)?, bind("http", config.http)?, bind("peer-listen", config.peer_listen)?);
-    let database = open(&config).await?;
-    database.start_background_work();
-    let (data, version) = (config.data.display(), env!("CARGO_PKG_VERSION"));
-    let (client_address, web_address) = (clients.local_addr()?, web.local_addr()?);
-    // Nobody may be reading, and that is no reason to stop.
-    let _ = writeln!(
-        std::io::stdout(),
-        "Millrace {version} is ready, with its data in {data} and its health at http://{web_address}/healthz\n\
-         psql postgres://millrace@{client_address}/millrace"
-    );
-
+    let (database, joined) = (open(&config, peers.local_addr()?)?, Notify::new());
+    tokio::spawn(serve_peers(database.engine.clone(), peers));
     let server = wire::Server::new(database.clone(), &config);
-    let turn_peers_away = async {
-        loop {
-            drop(wire::accept(&peers).await);
+    let serve_clients = async {
+        if tokio::time::timeout(JOIN_WAIT, joined.notified()).await.is_err() {
+            tracing::warn!("this node has not joined its cluster yet, and statements will wait until it has");
+        }
+        let (data, version) = (config.data.display(), env!("CARGO_PKG_VERSION"));
+        let (client_address, web_address) = (clients.local_addr()?, web.local_addr()?);
+        // Nobody may be reading, and that is no reason to stop.
+        let _ = writeln!(
+            std::io::stdout(),
+            "Millrace {version} is ready, with its data in {data} and its health at http://{web_address}/healthz\n\
+             psql postgres://millrace@{client_address}/millrace"
+        );
+        tokio::select! {
+            () = server.clone().serve(clients) => Ok(()),
+            result = axum::serve(web, http::routes(database.clone())).into_future() => result,
         }
     };
-    tokio::select! {
-        () = server.clone().serve(clients) => {}
-        result = axum::serve(web, http::routes(database.clone())).into_future() => result?,
-        () = turn_peers_away => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+    let result = tokio::select! {
+        result = serve_clients => result.map_err(Fatal::from),
+        error = take_part(&database, &joined) => Err(error),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    if result.is_ok() {
+        tracing::info!("stopping");
     }
-    tracing::info!("stopping");
+    database.engine.hand_over().await;
     server.stop().await;
-    Ok(database.close().await?)
+    result.and(database.close().await.map_err(Fatal::from))
 }

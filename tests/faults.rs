@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use millrace_engine::SystemClock;
+use millrace_engine::SystemRuntime;
 use millrace_engine::disk::SimDisk;
+use millrace_engine::rpc::tcp::Tcp;
 use millrace_sql::{Client, Database, HistoryLocation, Identity, Limits, Options, Reply, Session};
 use millrace_types::{Error, Result, SqlState, format_text, tuple};
 use tempfile::TempDir;
@@ -56,21 +57,25 @@ impl Simulated {
     async fn open(disk: &SimDisk) -> Result<Self> {
         let (disk, spill) = (Arc::new(disk.clone()), TempDir::new().unwrap());
         let options = Options {
-            history: HistoryLocation { disk: disk.clone(), directory: "/history".into() },
+            history: Some(HistoryLocation { disk: disk.clone(), directory: "/history".into() }),
             engine: millrace_engine::Options {
                 disk,
-                clock: Arc::new(SystemClock::default()),
+                network: Arc::new(Tcp::default()),
+                runtime: Arc::new(SystemRuntime::default()),
                 directory: "/data".into(),
                 node_id: 1,
+                address: String::new(),
+                zone: None,
+                controllers: [(1, String::new())].into(),
+                entries_per_snapshot: 512,
             },
             spill_directory: spill.path().join("spill"),
             limits: Limits { max_row_bytes: 16 << 20, max_nesting: 20, query_memory: 1 << 30 },
         };
         let identity = Identity { pid: 1, user: "millrace".into(), database: "millrace".into() };
-        Ok(Self {
-            session: Session::new(Database::open(options).await?, identity, &[], Arc::default())?,
-            _spill: spill,
-        })
+        let database = Database::open(options)?;
+        database.join().await?;
+        Ok(Self { session: Session::new(database, identity, &[], Arc::default())?, _spill: spill })
     }
 
     async fn sql(&mut self, sql: &str) -> Result<String> {
@@ -136,7 +141,7 @@ async fn every_power_cut_leaves_a_state_that_the_client_was_told_of_and_no_stray
             assert_eq!(node.contents().await, contents, "{when}");
             let files = disk.files().into_iter().map(|(path, _)| path.display().to_string());
             let history: BTreeSet<String> =
-                files.filter(|path| path.starts_with("/history/") && !path.ends_with("/millrace-cluster")).collect();
+                files.filter(|path| path.starts_with("/history/") && !path.contains("/millrace-cluster/")).collect();
             assert_eq!(history, listed.split_whitespace().map(String::from).collect(), "{when}");
         }
         if has_finished {

@@ -1,6 +1,7 @@
 //! Tests of the whole program. They are one binary, since each would take as long to link as the server does.
 
 mod cli;
+mod cluster;
 mod concurrency;
 mod faults;
 mod formats;

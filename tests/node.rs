@@ -48,8 +48,17 @@ impl Node {
     }
 
     pub fn start(&mut self) {
+        self.spawn();
+        self.wait_until_ready();
+    }
+
+    pub fn spawn(&mut self) {
         let log = std::fs::File::options().create(true).append(true).open(self.scratch.path().join("log")).unwrap();
-        let process = self.process.insert(self.command().stdout(Stdio::piped()).stderr(log).spawn().unwrap());
+        self.process = Some(self.command().stdout(Stdio::piped()).stderr(log).spawn().unwrap());
+    }
+
+    pub fn wait_until_ready(&mut self) {
+        let process = self.process.as_mut().unwrap();
         let lines: Vec<String> =
             BufReader::new(process.stdout.take().unwrap()).lines().take(2).map(Result::unwrap).collect();
         assert_eq!(lines.len(), 2, "the node did not start: {}", self.log());
@@ -58,9 +67,12 @@ impl Node {
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
-        let mut process = self.process.take().unwrap();
-        kill_process(Pid::from_child(&process), signal).unwrap();
-        process.wait().unwrap()
+        self.signal(signal);
+        self.process.take().unwrap().wait().unwrap()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
     }
 
     pub fn log(&self) -> String {
@@ -73,10 +85,7 @@ impl Node {
     }
 
     pub async fn connect(&self) -> Client {
-        let (client, connection) =
-            tokio_postgres::connect(&format!("postgres://millrace@{}/any", self.address), NoTls).await.unwrap();
-        tokio::spawn(connection);
-        client
+        connect(&self.address).await.unwrap()
     }
 
     pub fn wire(&self) -> Wire {
@@ -91,6 +100,12 @@ impl Drop for Node {
         }
         assert!(std::thread::panicking() || !self.log().contains("panicked"), "{}", self.log());
     }
+}
+
+pub async fn connect(address: &str) -> Result<Client, tokio_postgres::Error> {
+    let (client, connection) = tokio_postgres::connect(&format!("postgres://millrace@{address}/any"), NoTls).await?;
+    tokio::spawn(connection);
+    Ok(client)
 }
 
 /// The rows of the last statement as text, or its SQLSTATE and message.

@@ -1,189 +1,235 @@
-//! One node's storage: starting it, stopping it, and taking snapshots of it.
+//! One node: starting it, stopping it, and its copy of the metadata.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread::JoinHandle;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
+use futures::future::{Either, select};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::controller::{Change, Command, Controller, Metadata};
+use crate::controller::{Controller, Metadata, Status};
 use crate::disk::Disk;
-use crate::error::AtPath;
-use crate::log::{Outcome, Store, View};
-use crate::txn::{self, Registry, Transaction};
-use crate::{Clock, Error, LogId, Result, TopicId, TxnId};
-
-/// A transaction id is the number of the start, then this many bits of count.
-const TXN_COUNT_BITS: u32 = 40;
+use crate::log::Store;
+use crate::read::Holds;
+use crate::replica::{Link, Repairs};
+use crate::rpc::{Extension, Network};
+use crate::txn::{Coordinator, Owner};
+use crate::{Error, Incarnation, NodeId, Result, Runtime};
 
 pub struct Options {
     pub disk: Arc<dyn Disk>,
-    pub clock: Arc<dyn Clock>,
+    pub network: Arc<dyn Network>,
+    pub runtime: Arc<dyn Runtime>,
     /// An absolute path.
     pub directory: PathBuf,
-    pub node_id: u32,
+    pub node_id: NodeId,
+    /// Where other nodes reach this one.
+    pub address: String,
+    pub zone: Option<String>,
+    /// With their addresses. In a cluster of one, this node.
+    pub controllers: BTreeMap<NodeId, String>,
+    /// How long a controller lets its Raft log grow.
+    pub entries_per_snapshot: u64,
 }
 
-pub struct Engine {
-    pub store: Arc<Store>,
-    pub(crate) controller: Controller,
-    pub(crate) registry: Registry,
-    /// Reserved ids whose transactions have ended.
-    pub(crate) released: Mutex<Vec<TopicId>>,
-    pub(crate) upkeep: tokio::sync::Mutex<()>,
-    last_txn_id: AtomicU64,
-    flusher: Mutex<Option<JoinHandle<()>>>,
-}
-
-/// Some logs, and the metadata, as they all were at one moment.
-pub struct Snapshot {
-    pub metadata: Arc<Metadata>,
-    pub views: Vec<View>,
-}
-
-/// A topic id that a transaction may write to and create. Dropping it first lets those rows be removed.
-pub struct Reservation {
-    engine: Arc<Engine>,
-    pub id: TopicId,
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.engine.released.lock().push(self.id);
+impl Options {
+    /// Whether the cluster can outlive this node's data.
+    pub(crate) fn can_rebuild(&self) -> bool {
+        self.controllers.keys().any(|id| *id != self.node_id)
     }
+}
+
+/// Its tasks keep it alive until it is [halted](Self::halt).
+pub struct Engine {
+    pub(crate) options: Options,
+    pub runtime: Arc<dyn Runtime>,
+    pub(crate) store: Arc<Store>,
+    /// Drawn for this opening of the directory.
+    pub(crate) run: u64,
+    pub(crate) was_clean: bool,
+    pub(crate) controller: Controller,
+    pub(crate) coordinator: Coordinator,
+    pub(crate) owner: Owner,
+    pub(crate) holds: Holds,
+    pub(crate) links: Mutex<BTreeMap<NodeId, Arc<Link>>>,
+    pub(crate) repairs: Repairs,
+    pub(crate) extension: OnceLock<Extension>,
+    pub(crate) foreign_controllers: Mutex<BTreeSet<NodeId>>,
+    pub(crate) upkeep: tokio::sync::Mutex<()>,
+    metadata: watch::Sender<Arc<Metadata>>,
+    metadata_version: AtomicU64,
+    installing: Mutex<()>,
+    has_joined: AtomicBool,
+    is_halted: watch::Sender<bool>,
+    /// Why the node cannot be part of its cluster.
+    given_up: watch::Sender<Option<Error>>,
 }
 
 impl Engine {
-    /// Recovers the directory, or makes it, and settles the transactions that were open in it.
-    pub async fn open(options: Options) -> Result<Arc<Self>> {
-        let store = Arc::new(Store::open(options.disk, options.clock, &options.directory, options.node_id)?);
-        let controller = Controller::open(store.clone())?;
-        let last_topic_id = controller.current().last_topic_id;
-        if let Some(log) = store.logs().iter().find(|log| log.id.topic > last_topic_id) {
-            return Err(Error::damaged(&store.layout().log(LogId::RAFT), format!("it does not know log {}", log.id)));
-        }
-        let for_flusher = store.clone();
-        let flusher = std::thread::Builder::new().name("flusher".into()).spawn(move || for_flusher.run_flusher());
+    /// Recovers the directory, or makes it, and starts answering other nodes. [`Self::meet`] and [`Self::join`] follow.
+    pub fn open(options: Options) -> Result<Arc<Self>> {
+        let first =
+            *options.controllers.keys().next().ok_or_else(|| Error::Refused("there is no controller".into()))?;
+        let ((store, was_clean), (controller, events)) = (Store::open(&options)?, Controller::new(first));
+        let identity = store.identity();
         let engine = Arc::new(Self {
-            store,
+            runtime: options.runtime.clone(),
+            options,
+            store: Arc::new(store),
+            run: identity.runs.last().copied().unwrap_or_default(),
+            was_clean,
             controller,
-            registry: Registry::default(),
-            released: Mutex::default(),
-            upkeep: tokio::sync::Mutex::default(),
-            last_txn_id: AtomicU64::new(0),
-            flusher: Mutex::new(Some(flusher.at(&options.directory)?)),
+            coordinator: Default::default(),
+            owner: Default::default(),
+            holds: Default::default(),
+            links: Default::default(),
+            repairs: Default::default(),
+            extension: Default::default(),
+            foreign_controllers: Default::default(),
+            upkeep: Default::default(),
+            metadata: Default::default(),
+            metadata_version: Default::default(),
+            installing: Default::default(),
+            has_joined: Default::default(),
+            is_halted: Default::default(),
+            given_up: Default::default(),
         });
-        engine.settle_last_run().await?;
-        let starts = engine.controller.propose(Command::Start).await?.starts;
-        engine.last_txn_id.store(starts << TXN_COUNT_BITS, Ordering::Relaxed);
+        engine.runtime.spawn_blocking(Box::pin(engine.store.clone().run_flusher()));
+        engine.start_controller(events);
+        engine.start_repairs();
         Ok(engine)
     }
 
-    async fn settle_last_run(&self) -> Result<()> {
-        let mut open: BTreeMap<TxnId, BTreeSet<LogId>> =
-            self.metadata().prepared.keys().map(|txn| (*txn, BTreeSet::new())).collect();
-        for (id, state) in self.store.states() {
-            state.open.keys().for_each(|txn| _ = open.entry(*txn).or_default().insert(id));
-        }
-        if !open.is_empty() {
-            let mut commits = txn::read_decisions(&self.store)?;
-            for (txn, logs) in open {
-                self.registry.keep_all_decisions(txn);
-                self.registry.decide(&self.store, txn, commits.remove(&txn).unwrap_or(Outcome::Aborted), &logs);
-            }
-        }
-        self.finish_prepared().await
+    /// Runs a task until the node is halted.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut is_halted = self.is_halted.subscribe();
+        self.runtime.spawn(Box::pin(async move {
+            let halted = async { drop(is_halted.wait_for(|is_halted| *is_halted).await) };
+            select(pin!(halted), pin!(task)).await;
+        }));
     }
 
-    /// Applies or forgets the prepared changes of every transaction that has an outcome.
-    pub(crate) async fn finish_prepared(&self) -> Result<()> {
-        for &txn in self.metadata().prepared.keys() {
-            if let Some(commit) = self.registry.is_committed(txn) {
-                self.controller.propose(Command::Finish { txn, commit }).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Flushes everything and takes a checkpoint, so that the next start has nothing to recover. This blocks.
-    pub fn close(&self) -> Result<()> {
-        self.stop_flusher();
-        self.store.checkpoint()
-    }
-
-    fn stop_flusher(&self) {
+    /// Ends the node's tasks. It writes nothing more.
+    pub fn halt(&self) {
+        self.is_halted.send_replace(true);
         self.store.close();
-        if let Some(flusher) = self.flusher.lock().take()
-            && flusher.join().is_err()
-        {
-            tracing::error!("the flusher panicked");
+    }
+
+    pub(crate) fn is_halted(&self) -> bool {
+        *self.is_halted.borrow()
+    }
+
+    /// Halts, flushes everything and takes a checkpoint, so that the next start has nothing to recover.
+    pub async fn close(self: &Arc<Self>) -> Result<()> {
+        self.halt();
+        let engine = self.clone();
+        let close = move || {
+            engine.store.flush_round();
+            // What the run before may have lost is not forgotten until the controller knows of it.
+            engine.store.identity.lock().is_clean = engine.was_clean || engine.has_joined();
+            engine.store.checkpoint()
+        };
+        self.runtime.blocking(close).await
+    }
+
+    pub(crate) async fn checkpoint(&self) -> Result<()> {
+        let store = self.store.clone();
+        self.runtime.blocking(move || store.checkpoint()).await
+    }
+
+    pub(crate) fn give_up(&self, cause: Error) {
+        self.given_up.send_modify(|first| _ = first.get_or_insert(cause));
+    }
+
+    /// Ends when the node finds that it cannot be part of its cluster.
+    pub async fn given_up(&self) -> Error {
+        let cause = self.given_up.subscribe().wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
+        cause.unwrap_or_else(Error::stopping)
+    }
+
+    pub(crate) async fn unless_given_up<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        match select(pin!(self.given_up()), pin!(work)).await {
+            Either::Left((error, _)) => Err(error),
+            Either::Right((result, _)) => result,
         }
     }
 
-    pub fn clock(&self) -> &dyn Clock {
-        &*self.store.clock
+    pub fn id(&self) -> NodeId {
+        self.options.node_id
+    }
+
+    pub(crate) fn address(&self) -> String {
+        self.options.address.clone()
+    }
+
+    pub fn cluster_id(&self) -> Option<u64> {
+        let known = self.store.identity.lock().cluster_id;
+        known.or_else(|| self.metadata.borrow().cluster.as_ref().map(|cluster| cluster.id))
+    }
+
+    /// Why the node takes no more writes, if it does not.
+    pub fn failure(&self) -> Option<&str> {
+        self.store.failure()
+    }
+
+    /// Says whether there is room for rows.
+    pub fn check_space(&self) -> Result<()> {
+        self.store.files.hold_reserve()
+    }
+
+    /// Only the first call counts.
+    pub fn extend(&self, extension: Extension) {
+        self.extension.get_or_init(|| extension);
     }
 
     pub fn metadata(&self) -> Arc<Metadata> {
-        self.controller.current()
+        self.metadata.borrow().clone()
+    }
+
+    pub(crate) fn metadata_version(&self) -> u64 {
+        self.metadata_version.load(Ordering::SeqCst)
     }
 
     pub fn watch_metadata(&self) -> watch::Receiver<Arc<Metadata>> {
-        self.controller.metadata.subscribe()
+        self.metadata.subscribe()
     }
 
-    pub(crate) fn next_txn_id(&self) -> TxnId {
-        TxnId(self.last_txn_id.fetch_add(1, Ordering::Relaxed) + 1)
-    }
-
-    pub async fn reserve_topic(self: &Arc<Self>) -> Result<Reservation> {
-        let metadata = self.controller.propose(Command::Reserve).await.map_err(Error::before_decision)?;
-        Ok(Reservation { engine: self.clone(), id: metadata.last_topic_id })
-    }
-
-    /// Commits changes to metadata, for a transaction that wrote no rows.
-    pub async fn change_topics(&self, changes: Vec<Change>) -> Result<()> {
-        self.controller.propose(Command::Apply(changes)).await.map(drop)
-    }
-
-    /// Sees every commit that has returned, each whole or not at all, and the flushed rows of `own`. It waits while a
-    /// commit is changing one of the topics, since that commit's rows and metadata appear one after the other.
-    pub async fn snapshot(&self, logs: &[LogId], own: Option<&Transaction>) -> Result<Snapshot> {
-        let own = own.map(Transaction::as_committed);
-        let mut changes = self.watch_metadata();
-        loop {
-            let metadata = changes.borrow_and_update().clone();
-            if logs.iter().any(|log| metadata.is_changing(log.topic)) {
-                if let Some(cause) = self.store.failure() {
-                    return Err(Error::Stopped(cause.to_owned()));
-                }
-                // The timeout is for a store that fails meanwhile, which changes no metadata.
-                let _ = tokio::time::timeout(std::time::Duration::from_secs(1), changes.changed()).await;
-                continue;
+    /// Roles change first, so whoever sees the new metadata finds the replicas as it says.
+    pub(crate) fn install(self: &Arc<Self>, new: Arc<Metadata>) {
+        let (_installing, old) = (self.installing.lock(), self.metadata());
+        if new.version > old.version {
+            if self.has_joined() {
+                self.assign_roles(Some(&old), &new);
             }
-            let mut views: Vec<View> = {
-                let _moment = self.store.publishing.read();
-                let mut views: Vec<View> = logs.iter().map(|log| self.store.view(*log)).collect();
-                self.registry.resolve(&mut views, own.as_ref());
-                views
-            };
-            if Arc::ptr_eq(&metadata, &changes.borrow()) {
-                for view in &mut views {
-                    if let Some(topic) = metadata.topics.get(&view.id().topic) {
-                        view.hide_truncated(topic);
-                    }
-                }
-                return Ok(Snapshot { metadata, views });
-            }
+            self.metadata.send_modify(|metadata| {
+                self.metadata_version.store(new.version, Ordering::SeqCst);
+                *metadata = new;
+            });
         }
     }
-}
 
-impl Drop for Engine {
-    fn drop(&mut self) {
-        self.stop_flusher();
+    pub(crate) fn take_up_roles(self: &Arc<Self>) {
+        {
+            let _installing = self.installing.lock();
+            self.assign_roles(None, &self.metadata());
+            self.has_joined.store(true, Ordering::SeqCst);
+        }
+        self.spawn(self.clone().review_followers());
+        self.spawn(self.clone().run_coordinator());
+        self.spawn(self.clone().run_resolver());
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.has_joined.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn incarnation(&self) -> Option<Incarnation> {
+        let metadata = self.metadata.borrow();
+        let node =
+            metadata.nodes.get(&self.id()).filter(|node| node.run == Some(self.run) && node.status != Status::Retired);
+        node.filter(|_| self.has_joined()).map(|node| node.incarnation)
     }
 }

@@ -1,29 +1,35 @@
-//! Errors, by what the caller should do. After any but [`Error::OutcomeUnknown`], a write stored nothing.
+//! Errors, by what the caller should do. After any but [`Error::OutcomeUnknown`], a write stored nothing, and never
+//! will.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     /// Free some space and try again.
     #[error("the disk is full: could not write {}", .path.display())]
     DiskFull { path: PathBuf },
     #[error("could not use {}: {cause}", .path.display())]
-    Io { path: PathBuf, kind: io::ErrorKind, cause: String },
+    Io { path: PathBuf, is_missing: bool, cause: String },
     /// Restore the file.
     #[error("{} is damaged: {cause}", .path.display())]
     Damaged { path: PathBuf, cause: String },
-    /// The write may or may not be there after a restart.
+    /// The write may or may not be there later.
     #[error("the outcome of the write is unknown: {0}")]
-    OutcomeUnknown(String),
+    OutcomeUnknown(Box<Error>),
     /// Restart the node.
     #[error("this node takes no writes until it is restarted: {0}")]
     Stopped(String),
-    /// Choose another directory.
+    /// Try again in a moment.
     #[error("{0}")]
-    WrongDirectory(String),
+    Unavailable(String),
+    /// Start the node with other settings, or in another directory.
+    #[error("{0}")]
+    Refused(String),
     #[error("the topic was dropped")]
     TopicDropped,
     #[error("relation \"{0}\" already exists")]
@@ -31,6 +37,9 @@ pub enum Error {
     /// Run the transaction again.
     #[error("another transaction changed \"{0}\"")]
     Conflict(String),
+    /// Run the transaction again.
+    #[error("the transaction was aborted while its node was out of touch with the cluster")]
+    Abandoned,
 }
 
 impl Error {
@@ -38,7 +47,11 @@ impl Error {
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull { path: path.to_owned() },
             io::ErrorKind::UnexpectedEof => Self::damaged(path, "it is cut short"),
-            kind => Self::Io { path: path.to_owned(), kind, cause: error.to_string() },
+            kind => Self::Io {
+                path: path.to_owned(),
+                is_missing: kind == io::ErrorKind::NotFound,
+                cause: error.to_string(),
+            },
         }
     }
 
@@ -46,10 +59,28 @@ impl Error {
         Self::Damaged { path: path.to_owned(), cause: cause.to_string() }
     }
 
+    pub(crate) fn unavailable(cause: impl ToString) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+
+    pub(crate) fn stopping() -> Self {
+        Self::unavailable("the node is stopping")
+    }
+
+    /// Whether a file does not hold what was written to it.
+    pub(crate) fn is_loss(&self) -> bool {
+        matches!(self, Self::Damaged { .. } | Self::Io { is_missing: true, .. })
+    }
+
+    /// For a failure that came after the write may have been stored.
+    pub(crate) fn in_doubt(self) -> Self {
+        Self::OutcomeUnknown(Box::new(self.before_decision()))
+    }
+
     /// For a step before the one that decides: whatever became of it, the transaction stores nothing.
     pub fn before_decision(self) -> Self {
         match self {
-            Self::OutcomeUnknown(cause) => Self::Stopped(cause),
+            Self::OutcomeUnknown(cause) => *cause,
             other => other,
         }
     }

@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 /// Counts a partition's rows.
 pub type Offset = u64;
 
+pub type NodeId = u32;
+
+/// Counts a partition's leaders. No two logs are ever written under one epoch.
+pub type Epoch = u32;
+
 macro_rules! counter {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -34,6 +39,10 @@ counter! {
     TxnId
 }
 counter! {
+    /// One spell of a node's membership. It ends when the node restarts, or stays out of touch for too long.
+    Incarnation
+}
+counter! {
     /// Never reused.
     TopicId
 }
@@ -41,6 +50,21 @@ counter! {
 impl Position {
     pub fn next(self) -> Self {
         Self(self.0 + 1)
+    }
+}
+
+/// A number that is unique in the cluster is its maker's incarnation, then this many bits of count.
+const COUNT_BITS: u32 = 40;
+
+impl Incarnation {
+    pub(crate) fn unique(self, count: u64) -> u64 {
+        self.0 << COUNT_BITS | count
+    }
+}
+
+impl TxnId {
+    pub(crate) fn owner(self) -> Incarnation {
+        Incarnation(self.0 >> COUNT_BITS)
     }
 }
 
@@ -56,8 +80,9 @@ pub struct LogId {
 }
 
 impl LogId {
-    pub const RAFT: Self = Self { topic: TopicId::INTERNAL, partition: 0 };
-    pub const DECISIONS: Self = Self { topic: TopicId::INTERNAL, partition: 1 };
+    pub const DECISIONS: Self = Self { topic: TopicId::INTERNAL, partition: 0 };
+    /// Each controller's own. Raft, not a leader, fills it.
+    pub const RAFT: Self = Self { topic: TopicId::INTERNAL, partition: 1 };
 
     /// The reverse of `Display`.
     pub fn parse(name: &str) -> Option<Self> {

@@ -1,6 +1,5 @@
 //! Checks a stopped node's files without changing them.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,14 +8,14 @@ use crate::disk::Disk;
 use crate::error::AtPath;
 use crate::log::checkpoint::Checkpoint;
 use crate::log::segment::SegmentReader;
-use crate::log::{Files, LogState, Segment, journal, recovery};
-use crate::{Error, LogId, Offset, Position, Result};
+use crate::log::{Batch, Files, Identity, LogState, Segment, journal, recovery};
+use crate::{Error, LogId, Offset, Result};
 
 pub struct Report {
-    pub cluster_id: u64,
-    pub node_id: u32,
+    pub identity: Identity,
     /// The entries that the next start will redo or confirm from the journal.
     pub journal: Result<usize>,
+    /// Empty on a node that is no controller.
     pub metadata: Result<Metadata>,
     pub logs: Vec<LogReport>,
 }
@@ -33,27 +32,19 @@ pub struct LogReport {
 pub fn inspect(disk: Arc<dyn Disk>, directory: &Path) -> Result<Report> {
     let files = Files::new(disk, directory);
     if !files.disk.list(directory).at(directory)?.iter().any(|name| name == "checkpoint") {
-        return Err(Error::WrongDirectory(format!("{} is not a Millrace data directory", directory.display())));
+        return Err(Error::Refused(format!("{} is not a Millrace data directory", directory.display())));
     }
     let _lock = recovery::lock(&files)?;
     let checkpoint = Checkpoint::read(&files)?;
     let notes =
-        journal::read(&files, checkpoint.cluster_id, checkpoint.lap, checkpoint.sequence).map(|(notes, _)| notes);
-    let mut states: BTreeMap<LogId, LogState> =
-        checkpoint.logs.into_iter().map(|(id, state)| (id, Arc::unwrap_or_clone(state))).collect();
-    let logs = files.layout.logs();
-    for id in files.disk.list(&logs).at(&logs)?.iter().filter_map(|name| LogId::parse(name)) {
-        states.entry(id).or_default();
-    }
-    states.retain(|id, _| !checkpoint.dropped.contains(id));
-
-    let mut raft = Stored::new(checkpoint.node_id.into());
+        journal::read(&files, checkpoint.identity.disk_id, checkpoint.lap, checkpoint.sequence).map(|(notes, _)| notes);
+    let mut raft = Stored::new(&checkpoint.identity.controllers);
     let mut reports = Vec::new();
-    for (id, mut state) in states {
+    for (id, mut read) in recovery::checkpointed(&files, &checkpoint)? {
         // Entries that the journal holds may be missing from the segments: the next start puts them back.
         let synced = notes.iter().flatten().filter(|note| note.log == id && note.entry.is_empty());
-        let flushed = synced.map(|note| note.position.next()).max().unwrap_or(Position(0));
-        let tail = recovery::read_on(&files, id, &mut state, flushed);
+        read.flushed = synced.map(|note| note.position.next()).fold(read.flushed, Ord::max);
+        let (tail, state) = (recovery::read_on(&files, id, &mut read), read.written);
         let mut visit = |offset, row: &[u8]| match id {
             LogId::RAFT if offset >= state.start_offset => raft.replay(row).map_err(|fault| fault.to_string()),
             _ => Ok(()),
@@ -64,8 +55,7 @@ pub fn inspect(disk: Arc<dyn Disk>, directory: &Path) -> Result<Report> {
         reports.push(LogReport { id, state, segments, tail });
     }
     Ok(Report {
-        cluster_id: checkpoint.cluster_id,
-        node_id: checkpoint.node_id,
+        identity: checkpoint.identity,
         journal: notes.map(|notes| notes.len()),
         metadata: raft.into_latest().map_err(|fault| Error::damaged(&files.layout.log(LogId::RAFT), fault)),
         logs: reports,
@@ -84,7 +74,7 @@ fn check(
         if header.is_control {
             reader.next_entry()?;
         } else {
-            let batch = reader.take_batch(&header)?;
+            let batch = Batch::decode(reader.take(&header)?).map_err(|cause| reader.damaged(cause))?;
             batch
                 .records()
                 .try_for_each(|(offset, record)| visit(offset, record.row))

@@ -1,10 +1,11 @@
-//! Millrace's storage. It knows bytes and offsets, and nothing of SQL.
+//! Millrace's replicated storage. It knows bytes and offsets, and nothing of SQL.
 //!
 //! Everything is a [`log`]: each partition of a topic, the decisions of transactions ([`txn`]), and the Raft log of
-//! the [`controller`], which holds the metadata. [`Engine`] ties them together. The disk and the clock are passed
-//! in, so tests run the same code on a disk that loses power.
+//! the [`controller`], which holds the metadata. A partition's leader copies its log to the other replicas, and any
+//! node reaches it by [`rpc`]. One node is a cluster of one, whose calls skip the network.
+//!
+//! [`Engine`] is one node. Its disk, network, clock and tasks are passed in, so tests run the same code from a seed.
 
-mod clock;
 pub mod controller;
 pub mod disk;
 mod engine;
@@ -13,11 +14,16 @@ mod ids;
 pub mod inspect;
 pub mod log;
 mod partitioner;
+pub mod read;
+mod replica;
+pub mod rpc;
+mod runtime;
 pub mod txn;
 mod upkeep;
 
-pub use clock::{Clock, Micros, SystemClock};
-pub use engine::{Engine, Options, Reservation, Snapshot};
+pub use engine::{Engine, Options};
 pub use error::{Error, Result};
-pub use ids::{CommitNumber, LogId, Offset, Position, TopicId, TxnId};
+pub use ids::{CommitNumber, Epoch, Incarnation, LogId, NodeId, Offset, Position, TopicId, TxnId};
 pub use partitioner::partition_for_key;
+pub use runtime::{FOREVER, MILLISECOND, Micros, Runtime, SECOND, SystemRuntime, Task};
+pub use upkeep::Led;

@@ -1,61 +1,65 @@
-//! What the engine does unasked: closing old segments, retention, checkpoints and removing files. The caller decides
-//! when, and converts closed segments in between.
+//! What the engine does when asked to keep itself in order: closing old segments, retention, checkpoints and removing
+//! files. The caller decides when, and converts closed segments in between.
 
 use std::sync::Arc;
 
-use crate::controller::{Command, Topic};
-use crate::log::{Control, Flush, HistoryFile, LogState};
-use crate::{Engine, Error, LogId, Micros, Offset, Result, TopicId};
+use futures::future::{join_all, try_join_all};
+
+use crate::controller::Topic;
+use crate::log::{Control, HistoryFile, Log, LogState, Tail};
+use crate::rpc::Op;
+use crate::{Engine, Epoch, Error, LogId, Micros, Offset, Result, SECOND, TopicId};
+
+/// A partition that this node leads.
+pub struct Led {
+    pub log: LogId,
+    pub epoch: Epoch,
+    pub state: Arc<LogState>,
+}
 
 impl Engine {
     /// Runs one pass, and returns the history files that nothing reads any more.
     pub async fn upkeep(self: &Arc<Self>) -> Result<Vec<String>> {
         let _one_at_a_time = self.upkeep.lock().await;
-        let mut released = std::mem::take(&mut *self.released.lock());
-        released.retain(|id| self.metadata().reserved.contains(id));
-        if !released.is_empty() {
-            let proposed = self.controller.propose(Command::Release(released.clone())).await;
-            proposed.inspect_err(|_| self.released.lock().extend(released))?;
+        let mut first_error = self.release_topics().await.err();
+        let (metadata, mut appended) = (self.metadata(), Vec::new());
+        for log in self.store.logs() {
+            let Some(topic) = metadata.topics.get(&log.id.topic) else { continue };
+            let tail = &mut *log.tail.lock();
+            let before = tail.written.next_position;
+            if let Some(epoch) = tail.role.leadership().filter(|_| !tail.is_in_repair).map(|it| it.epoch) {
+                first_error = first_error.or(self.expire(&log, tail, epoch, topic).err());
+            }
+            appended.extend((tail.written.next_position > before).then(|| tail.when_published().wait()));
+            self.evict(tail, topic);
         }
-        self.finish_prepared().await?;
-        let metadata = self.metadata();
-        self.store.drop_topics(|topic| metadata.is_gone(topic));
-        self.store.barrier().await?;
+        self.runtime.within(SECOND, join_all(appended)).await;
 
-        let needed = self.registry.settle(&self.store, |txn| self.metadata().prepared.contains_key(&txn));
-        let decisions = self.store.log(LogId::DECISIONS).state();
-        let unneeded =
-            decisions.closed.iter().map(|segment| segment.offsets.end).take_while(|end| *end <= needed).last();
-        let mut first_error = unneeded.and_then(|offset| self.trim(LogId::DECISIONS, offset).err());
-        for (id, state) in self.store.states() {
-            if let Some(topic) = metadata.topics.get(&id.topic) {
-                first_error = first_error.or(self.expire(id, &state, topic).err());
+        let mut garbage = self.store.garbage(|topic| metadata.is_gone(topic));
+        if !garbage.is_empty() {
+            self.store.barrier().await?;
+            match self.held_anywhere().await {
+                Ok(held) => {
+                    garbage.retain_mut(|garbage| garbage.spare(|log| held.get(&log).map_or(&[], Vec::as_slice)))
+                }
+                Err(_) => garbage.clear(),
             }
         }
-        drop(decisions);
-        self.store.barrier().await?;
-
         let store = self.store.clone();
-        let collect = move || {
-            if store.needs_checkpoint() {
-                store.checkpoint()?;
-            }
-            store.collect_garbage()
+        let collect = move || match garbage.is_empty() {
+            false => store.remove_garbage(garbage),
+            true if store.needs_checkpoint() => store.checkpoint().map(|()| Vec::new()),
+            true => store.check_running().map(|()| Vec::new()),
         };
-        let garbage =
-            tokio::task::spawn_blocking(collect).await.map_err(|fault| Error::Stopped(fault.to_string()))??;
-        first_error.filter(|_| garbage.is_empty()).map_or(Ok(garbage), Err)
+        let history = self.runtime.blocking(collect).await?;
+        first_error.filter(|_| history.is_empty()).map_or(Ok(history), |error| Err(error.before_decision()))
     }
 
-    fn trim(&self, id: LogId, start_offset: Offset) -> Result<()> {
-        self.store.append_control(id, Control::Trim { start_offset }, Flush::Now).map(drop)
-    }
-
-    fn expire(&self, id: LogId, state: &LogState, topic: &Topic) -> Result<()> {
-        let (config, now) = (&topic.config, self.clock().for_expiry());
+    fn expire(&self, log: &Arc<Log>, tail: &mut Tail, epoch: Epoch, topic: &Topic) -> Result<()> {
+        let (state, config, now) = (&tail.published, &topic.config, self.runtime.for_expiry());
         let is_older = |timestamp: Micros, age: Micros| now.saturating_sub(timestamp) >= age;
         let (mut start, mut bytes) =
-            (topic.truncated_offset(id.partition).min(state.end_offset), state.retained_bytes());
+            (topic.truncated_offset(log.id.partition).min(state.end_offset), state.retained_bytes());
         for piece in state.pieces().take_while(|piece| piece.end_offset <= state.stable_offset()) {
             bytes -= piece.bytes;
             let too_old = config.retention.is_some_and(|age| is_older(piece.last_timestamp, age));
@@ -65,41 +69,97 @@ impl Engine {
             }
             start = start.max(piece.end_offset);
         }
-        if let Some(active) = state.active.as_ref().filter(|active| !active.offsets.is_empty())
+        if let Some(active) = tail.written.active.as_ref().filter(|active| !active.offsets.is_empty())
             && (active.offsets.start < start || is_older(active.first_timestamp, config.segment_age))
         {
-            self.store.append_control(id, Control::Roll, Flush::Now)?;
+            self.append_control(log, tail, epoch, &Control::Roll)?;
         }
-        if start > state.start_offset {
-            self.trim(id, start)?;
-        }
-        let published = state.history.partition_point(|file| is_older(file.published_at, config.local_retention));
-        let evictable = state.history.get(published).map_or(state.converted_offset, |file| file.offsets.start);
-        if state.closed.first().is_some_and(|segment| segment.offsets.end <= evictable) {
-            self.store.evict(id, evictable);
+        if start > tail.written.start_offset {
+            self.append_control(log, tail, epoch, &Control::Trim { start_offset: start })?;
         }
         Ok(())
     }
 
-    /// Closes the chosen topics' active segments that hold rows, and flushes them.
-    pub async fn close_segments(&self, is_chosen: impl Fn(TopicId) -> bool) -> Result<()> {
-        self.store.barrier().await?;
-        for (id, state) in self.store.states() {
-            if id.topic != TopicId::INTERNAL
-                && is_chosen(id.topic)
-                && state.active.as_ref().is_some_and(|active| !active.offsets.is_empty())
-            {
-                match self.store.append_control(id, Control::Roll, Flush::Now) {
-                    Ok(_) | Err(Error::TopicDropped) => {}
-                    Err(error) => return Err(error),
-                }
-            }
+    /// Each replica drops its own copies of converted segments.
+    fn evict(&self, tail: &mut Tail, topic: &Topic) {
+        let (state, now) = (&tail.published, self.runtime.for_expiry());
+        let old =
+            state.history.partition_point(|file| now.saturating_sub(file.published_at) >= topic.config.local_retention);
+        let evictable = state.history.get(old).map_or(state.converted_offset, |file| file.offsets.start);
+        if state.closed.first().is_some_and(|segment| segment.offsets.end <= evictable) {
+            tail.evict(evictable);
         }
-        self.store.barrier().await
     }
 
-    /// Records that history reaches `end_offset`. The file must be durable already.
-    pub async fn publish_history(&self, id: LogId, end_offset: Offset, file: Option<HistoryFile>) -> Result<()> {
-        self.store.append_control(id, Control::Publish { end_offset, file }, Flush::Now)?.published().await.map(drop)
+    /// Closes the logs' active segments that hold rows, and flushes them on every in-sync replica.
+    pub async fn close_segments(self: &Arc<Self>, logs: &[LogId], patience: Micros) -> Result<()> {
+        self.at_leader::<()>(LogId::DECISIONS, Op::Marked, patience).await.map_err(Error::before_decision)?;
+        let roll =
+            async |log: &LogId| match self.at_leader(*log, Op::Roll, patience).await.map_err(Error::before_decision) {
+                Err(Error::TopicDropped) => Ok(()),
+                result => result,
+            };
+        for logs in logs.chunks(1024) {
+            try_join_all(logs.iter().map(roll)).await?;
+        }
+        Ok(())
+    }
+
+    /// Publishes, on this node's replicas of the logs, all that their leaders have.
+    pub async fn learn_ends(self: &Arc<Self>, patience: Micros) -> Result<()> {
+        let followed = self.store.logs().into_iter().filter(|log| log.id.topic != TopicId::INTERNAL);
+        let followed: Vec<LogId> =
+            followed.filter(|log| log.tail.lock().role.leadership().is_none()).map(|log| log.id).collect();
+        if followed.is_empty() { Ok(()) } else { self.survey(&followed, patience).await.map(drop) }
+    }
+
+    pub fn led(&self) -> Vec<Led> {
+        let of_log = |log: Arc<Log>| {
+            let tail = log.tail.lock();
+            Some(Led { log: log.id, epoch: tail.role.leadership()?.epoch, state: tail.published.clone() })
+        };
+        self.store.logs().into_iter().filter(|log| log.id.topic != TopicId::INTERNAL).filter_map(of_log).collect()
+    }
+
+    /// Records that history reaches `end_offset`, if this node still leads in `epoch`. The file must be durable already.
+    pub async fn publish_history(
+        &self,
+        id: LogId,
+        epoch: Epoch,
+        end_offset: Offset,
+        file: Option<HistoryFile>,
+    ) -> Result<()> {
+        let published = self.lead(id, epoch, |log, tail| {
+            self.append_control(log, tail, epoch, &Control::Publish { end_offset, file })?;
+            Ok(tail.when_published())
+        });
+        published?.wait().await
+    }
+
+    /// Which of a log's history files, each with its first offset, can never be read. None of them may be published
+    /// any more by whoever wrote it. `epoch` is the one in which this node leads the log, or None if its topic is gone.
+    pub async fn orphans(
+        self: &Arc<Self>,
+        id: LogId,
+        epoch: Option<Epoch>,
+        mut files: Vec<(Offset, String)>,
+    ) -> Result<Vec<String>> {
+        if let Some(epoch) = epoch {
+            // Another replica may have an entry that publishes one of them, until it has taken one of this epoch.
+            let published = self.lead(id, epoch, |log, tail| {
+                self.append_control(log, tail, epoch, &Control::Lead { is_unclean: false })?;
+                Ok(tail.when_published())
+            });
+            self.runtime.within(SECOND, published?.wait()).await.ok_or_else(|| self.not_leading(id))??;
+            let state = self.lead(id, epoch, |_, tail| Ok(tail.published.clone()))?;
+            files.retain(|(_, name)| state.history.iter().all(|file| file.name != *name));
+            // One that lies beyond the trimmed part was never published, so no reader names it.
+            if files.iter().all(|(offset, _)| *offset >= state.start_offset) {
+                return Ok(files.into_iter().map(|(_, name)| name).collect());
+            }
+        }
+        let held = self.held_anywhere().await?.remove(&id).unwrap_or_default();
+        files.retain(|(offset, _)| !held.iter().any(|named| named.has_history_from(*offset)));
+        Ok(files.into_iter().map(|(_, name)| name).collect())
     }
 }

@@ -59,12 +59,13 @@ fn recognize(error: &(dyn StdError + 'static)) -> Option<Error> {
 pub fn from_engine(error: &EngineError) -> Error {
     let state = match error {
         EngineError::DiskFull { .. } => SqlState::DISK_FULL,
-        EngineError::Io { .. } | EngineError::Stopped(_) | EngineError::WrongDirectory(_) => SqlState::IO_ERROR,
+        EngineError::Io { .. } | EngineError::Stopped(_) | EngineError::Refused(_) => SqlState::IO_ERROR,
+        EngineError::Unavailable(_) => SqlState::INSUFFICIENT_RESOURCES,
         EngineError::Damaged { .. } => SqlState::DATA_CORRUPTED,
         EngineError::OutcomeUnknown(_) => SqlState::OUTCOME_UNKNOWN,
         EngineError::TopicDropped => SqlState::UNDEFINED_TABLE,
         EngineError::NameTaken(_) => SqlState::DUPLICATE_TABLE,
-        EngineError::Conflict(_) => SqlState::SERIALIZATION_FAILURE,
+        EngineError::Conflict(_) | EngineError::Abandoned => SqlState::SERIALIZATION_FAILURE,
     };
     state.error(error.to_string())
 }

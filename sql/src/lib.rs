@@ -4,6 +4,7 @@
 //! behind [`Client`]. `INSERT … VALUES`, COPY and simple replays move binary tuples and never meet DataFusion; every
 //! other query is bound in `semantics`, then planned and run by it.
 
+mod background;
 mod catalog;
 mod columnar;
 mod cursor;
@@ -12,6 +13,7 @@ mod ddl;
 mod dialect;
 mod error;
 mod history;
+mod peers;
 mod query;
 mod scan;
 mod semantics;

@@ -57,7 +57,8 @@ pub fn run(directory: &Path, history: Option<PathBuf>) -> Result<(), Fatal> {
         HistoryLocation { disk: Arc::new(OsDisk), directory: history.unwrap_or_else(|| directory.join("history")) };
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let mut listing = Listing::default();
-    listing.line(format!("node {} of cluster {:016x}", report.node_id, report.cluster_id));
+    let cluster = report.identity.cluster_id.map_or("no cluster yet".into(), |id| format!("cluster {id:016x}"));
+    listing.line(format!("node {} of {cluster}", report.identity.node_id));
     listing.fault(report.journal.as_ref().err());
     listing.fault(report.metadata.as_ref().err());
     if let Ok(entries @ 1..) = report.journal {

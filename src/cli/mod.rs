@@ -22,7 +22,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Action {
     /// Run a node (the default)
-    Serve(Config),
+    Serve(Box<Config>),
     /// Verify and list a stopped node's files
     Inspect {
         directory: PathBuf,
@@ -37,17 +37,19 @@ fn parse(command: Command) -> Result<Action, Fatal> {
         .try_get_matches()
         .map_err(|error| if error.use_stderr() { config::first_line(&error) } else { error.exit() })?;
     let cli = Cli::from_arg_matches(&matches)?;
-    Ok(cli.action.unwrap_or(Action::Serve(cli.serve)))
+    Ok(cli.action.unwrap_or(Action::Serve(Box::new(cli.serve))))
 }
 
 pub fn run() -> Result<(), Fatal> {
     let mut action = parse(Cli::command())?;
-    if let Action::Serve(Config { config: Some(file), .. }) = &action {
+    if let Action::Serve(settings) = &action
+        && let Some(file) = &settings.config
+    {
         let serve = config::with_file(Config::augment_args(Command::new("serve")), file)?;
         action = parse(config::with_file(Cli::command(), file)?.mut_subcommand("serve", |_| serve))?;
     }
     match action {
-        Action::Serve(settings) => config::check_environment(&Cli::command()).and_then(|()| node::serve(settings)),
+        Action::Serve(settings) => config::check_environment(&Cli::command()).and_then(|()| node::serve(*settings)),
         Action::Inspect { directory, history } => inspect::run(&directory, history),
     }
 }

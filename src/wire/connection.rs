@@ -127,6 +127,7 @@ impl Connection<'_> {
     }
 
     async fn ready(&mut self) -> Result<()> {
+        self.session.settle().await;
         self.session.report(self.socket)?;
         self.socket.put(ReadyForQuery::new(match self.session.status() {
             TransactionStatus::Idle => response::TransactionStatus::Idle,

@@ -21,6 +21,9 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
 
+/// A pid is its node's id, then six digits, so that it names one session in the whole cluster.
+pub const PIDS_PER_NODE: i32 = 1_000_000;
+
 #[derive(Default)]
 struct Sessions {
     last_pid: i32,
@@ -89,7 +92,7 @@ impl Server {
                 .error(format!("sorry, too many clients already: the most is {most} (max_connections)")));
         }
         loop {
-            sessions.last_pid = sessions.last_pid % i32::MAX + 1;
+            sessions.last_pid = self.config.node_id as i32 * PIDS_PER_NODE + (sessions.last_pid + 1) % PIDS_PER_NODE;
             if !sessions.by_pid.contains_key(&sessions.last_pid) {
                 break;
             }

@@ -1,137 +1,204 @@
-//! One member of the Raft group, as a state machine with no I/O. Its driver stores the records that it hands out,
-//! tells it so, and feeds it the same records after a restart.
+//! One member of the Raft group, as a state machine with no I/O. Its driver sends the messages and stores the records
+//! that it hands out, and feeds it the same records after a restart.
+
+use std::sync::Arc;
 
 use protobuf::Message as _;
-use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
-use raft::storage::MemStorage;
-use raft::{Config, RawNode, Ready, StateRole, Storage};
+use raft::eraftpb::{Entry, HardState, Message, MessageType, Snapshot};
+use raft::{Config, RawNode, Ready, SnapshotStatus, StateRole, Storage};
+use serde::{Deserialize, Serialize};
 
-use super::{Command, Metadata};
-use crate::Result;
+use super::stored::{ENTRY, Fault, HARD_STATE, Replicated, SNAPSHOT, record};
+use super::{Metadata, Stored};
+use crate::{MILLISECOND, Micros, NodeId, Result};
 
-// A record is one of these tags, then raft-rs's protobuf.
-const ENTRY: u8 = b'E';
-const HARD_STATE: u8 = b'H';
-const SNAPSHOT: u8 = b'S';
+pub(super) const TICK: Micros = 50 * MILLISECOND;
+const HEARTBEAT_TICKS: usize = 2;
+const ELECTION_TICKS: usize = 12;
+/// Each controller waits this much longer than the one before, which stands in for raft-rs's random wait.
+const STAGGER_TICKS: usize = 3;
+const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 
-/// What the stored records add up to. An entry replaces any at or after its index.
-pub(crate) struct Stored {
-    storage: MemStorage,
-    pub metadata: Metadata,
-    applied: u64,
-}
-
-impl Stored {
-    pub fn new(voter: u64) -> Self {
-        let storage = MemStorage::new_with_conf_state(ConfState::from((vec![voter], vec![])));
-        Self { storage, metadata: Metadata::default(), applied: 0 }
-    }
-
-    pub fn replay(&mut self, record: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
-        match record.split_first() {
-            Some((&ENTRY, entry)) => {
-                let entry = Entry::parse_from_bytes(entry)?;
-                if !(self.storage.first_index()?..=self.storage.last_index()? + 1).contains(&entry.index) {
-                    return Err(format!("Raft entry {} is out of place", entry.index).into());
-                }
-                self.storage.wl().append(&[entry])?;
-            }
-            Some((&HARD_STATE, state)) => self.storage.wl().set_hardstate(HardState::parse_from_bytes(state)?),
-            Some((&SNAPSHOT, snapshot)) => {
-                let snapshot = Snapshot::parse_from_bytes(snapshot)?;
-                (self.metadata, self.applied) =
-                    (serde_json::from_slice(&snapshot.data)?, snapshot.get_metadata().index);
-                self.storage.wl().apply_snapshot(snapshot)?;
-            }
-            _ => return Err("a Raft record is of an unknown kind".into()),
-        }
-        Ok(())
-    }
-
-    /// The metadata once every stored entry is applied, as a sole voter will find it.
-    pub fn into_latest(mut self) -> Result<Metadata, Box<dyn std::error::Error>> {
-        let (first, end) = (self.applied + 1, self.storage.last_index()? + 1);
-        if first < end {
-            for entry in self.storage.entries(first, end, None, raft::GetEntriesContext::empty(false))? {
-                drop(apply(&mut self.metadata, &entry)?);
-            }
-        }
-        Ok(self.metadata)
-    }
-}
-
-/// The inner result is the command's own. A new leader's first entry is empty.
-fn apply(metadata: &mut Metadata, entry: &Entry) -> serde_json::Result<Result<()>> {
-    if entry.data.is_empty() { Ok(Ok(())) } else { Ok(metadata.apply(serde_json::from_slice(&entry.data)?)) }
-}
-
-fn record(tag: u8, message: &dyn protobuf::Message) -> Vec<u8> {
-    let mut record = vec![tag];
-    message.write_to_vec(&mut record).expect("writing to a Vec cannot fail");
-    record
+/// What a controller tells others of its part in the group.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub term: u64,
+    pub leader: Option<NodeId>,
+    /// It has no entry, and has never been in a cluster.
+    pub is_new: bool,
 }
 
 pub(super) struct Machine {
-    node: RawNode<MemStorage>,
-    pub metadata: Metadata,
+    node: RawNode<Stored>,
+    state: Replicated,
 }
 
-/// Records that must be durable before [`Machine::stored`] is called.
+/// Send `messages` at once, make `records` durable, and then call [`Machine::stored`].
 pub(super) struct ToStore {
+    pub messages: Vec<Message>,
     pub records: Vec<Vec<u8>>,
     ready: Ready,
 }
 
-type Fault = Box<dyn std::error::Error + Send + Sync>;
+#[derive(Default)]
+pub(super) struct Effects {
+    pub messages: Vec<Message>,
+    /// By proposal id.
+    pub answers: Vec<(u64, Result<u64>)>,
+    /// For each read that a quorum has confirmed: its number, and the version that it must wait for.
+    pub reads: Vec<(u64, u64)>,
+}
 
 impl Machine {
-    pub fn new(id: u64, stored: Stored) -> Result<Self, Fault> {
-        let config = Config { id, applied: stored.applied, pre_vote: true, check_quorum: true, ..Config::default() };
-        let logger = slog::Logger::root(slog::Discard, slog::o!());
-        Ok(Self { node: RawNode::new(&config, stored.storage, &logger)?, metadata: stored.metadata })
+    pub fn new(id: NodeId, voters: &[NodeId], stored: Stored) -> Result<Self, Fault> {
+        let state = stored.at_snapshot()?;
+        let wait = ELECTION_TICKS + STAGGER_TICKS * voters.iter().filter(|other| **other < id).count();
+        let config = Config {
+            id: id.into(),
+            applied: state.metadata.version,
+            heartbeat_tick: HEARTBEAT_TICKS,
+            election_tick: ELECTION_TICKS,
+            min_election_tick: wait + 1,
+            max_election_tick: wait + 2,
+            max_size_per_msg: MAX_MESSAGE_BYTES,
+            pre_vote: true,
+            check_quorum: true,
+            ..Config::default()
+        };
+        let mut node = RawNode::new(&config, stored, &slog::Logger::root(slog::Discard, slog::o!()))?;
+        if voters.len() == 1 {
+            node.campaign()?;
+        }
+        Ok(Self { node, state })
     }
 
-    /// Returns the index that the command will have.
-    pub fn propose(&mut self, command: &Command) -> Result<u64, Fault> {
-        if self.node.raft.state != StateRole::Leader {
-            self.node.campaign()?;
+    pub fn metadata(&self) -> &Arc<Metadata> {
+        &self.state.metadata
+    }
+
+    pub fn standing(&self) -> Standing {
+        let raft = &self.node.raft;
+        let leader = NodeId::try_from(raft.leader_id).ok().filter(|id| *id != 0);
+        Standing { term: raft.term, leader, is_new: raft.raft_log.last_index() == 0 }
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.node.raft.state == StateRole::Leader
+    }
+
+    pub fn tick(&mut self) {
+        self.node.tick();
+    }
+
+    /// Returns false if the message shows that this log has lost entries which it acknowledged.
+    pub fn step(&mut self, message: &[u8]) -> bool {
+        let Ok(message) = Message::parse_from_bytes(message) else { return true };
+        let raft = &self.node.raft;
+        let is_current = message.get_msg_type() == MessageType::MsgHeartbeat && message.term >= raft.term;
+        if is_current && message.commit > raft.raft_log.last_index() {
+            return false;
         }
-        self.node.propose(Vec::new(), serde_json::to_vec(command)?)?;
-        Ok(self.node.raft.raft_log.last_index())
+        if let Err(error) = self.node.step(message) {
+            tracing::debug!("a Raft message was dropped: {error}");
+        }
+        true
+    }
+
+    /// Says whether it was appended, as the next two say whether they were begun.
+    pub fn propose(&mut self, proposal: Vec<u8>) -> bool {
+        self.is_leader() && self.node.propose(Vec::new(), proposal).is_ok()
+    }
+
+    pub fn read(&mut self, number: u64) -> bool {
+        let can_read = self.is_leader() && self.node.raft.commit_to_current_term();
+        if can_read {
+            self.node.read_index(number.to_be_bytes().into());
+        }
+        can_read
+    }
+
+    pub fn hand_over(&mut self, is_fit: impl Fn(NodeId) -> bool) {
+        let others = self.node.raft.prs().iter().filter(|(id, _)| **id != self.node.raft.id && is_fit(**id as NodeId));
+        if let Some((_, heir)) = others.map(|(id, progress)| (progress.matched, *id)).max().filter(|_| self.is_leader())
+        {
+            self.node.transfer_leader(heir);
+        }
     }
 
     pub fn ready(&mut self) -> Option<ToStore> {
-        let ready = self.node.has_ready().then(|| self.node.ready())?;
-        let entries = ready.entries().iter().map(|entry| record(ENTRY, entry));
-        let state = ready.hs().filter(|_| ready.must_sync()).map(|state| record(HARD_STATE, state));
-        Some(ToStore { records: entries.chain(state).collect(), ready })
+        let mut ready = self.node.has_ready().then(|| self.node.ready())?;
+        let snapshot = Some(ready.snapshot()).filter(|snapshot| !snapshot.is_empty());
+        let mut records = Vec::from_iter(snapshot.map(|snapshot| record(SNAPSHOT, snapshot)));
+        records.extend(ready.entries().iter().map(|entry| record(ENTRY, entry)));
+        if ready.must_sync() {
+            records.push(record(HARD_STATE, &self.node.raft.hard_state()));
+        }
+        Some(ToStore { messages: ready.take_messages(), records, ready })
     }
 
-    /// Applies what has become committed, and returns each entry's index and result.
-    pub fn stored(&mut self, ToStore { mut ready, .. }: ToStore) -> Result<Vec<(u64, Result<()>)>, Fault> {
-        self.node.store().wl().append(ready.entries())?;
-        if let Some(state) = ready.hs() {
-            self.node.store().wl().set_hardstate(state.clone());
+    /// Applies what has become committed.
+    pub fn stored(&mut self, ToStore { mut ready, records, .. }: ToStore) -> Result<Effects, Fault> {
+        self.replay(&records)?;
+        if !ready.snapshot().is_empty() {
+            self.state = self.node.store().at_snapshot()?;
         }
-        let mut committed = ready.take_committed_entries();
-        committed.extend(self.node.advance(ready).take_committed_entries());
-        let results = committed.iter().map(|entry| Ok((entry.index, apply(&mut self.metadata, entry)?)));
-        let results = results.collect::<Result<_, Fault>>()?;
+        let number = |context: &[u8]| Some(u64::from_be_bytes(context.try_into().ok()?));
+        let reads = ready.read_states().iter().filter_map(|read| Some((number(&read.request_ctx)?, read.index)));
+        let mut effects = Effects { reads: reads.collect(), ..Effects::default() };
+        effects.messages = ready.take_persisted_messages();
+        let mut committed: Vec<Entry> = ready.take_committed_entries();
+        let mut rest = self.node.advance_append(ready);
+        committed.extend(rest.take_committed_entries());
+        effects.messages.extend(rest.take_messages());
+        for entry in &committed {
+            effects.answers.extend(self.state.apply(entry)?);
+        }
         self.node.advance_apply();
-        Ok(results)
+        Ok(effects)
+    }
+
+    /// A snapshot that was lost shows in its follower's next answer, and is sent again.
+    pub fn note_sent(&mut self, message: &Message) {
+        if message.get_msg_type() == MessageType::MsgSnapshot {
+            self.node.report_snapshot(message.to, SnapshotStatus::Finish);
+        }
+    }
+
+    /// Takes in records that are durable.
+    pub fn replay(&mut self, records: &[Vec<u8>]) -> Result<(), Fault> {
+        records.iter().try_for_each(|record| self.node.mut_store().replay(record))
     }
 
     pub fn entries_since_snapshot(&self) -> u64 {
-        self.node.raft.raft_log.applied + 1 - self.node.raft.raft_log.first_index()
+        self.state.metadata.version + 1 - self.node.raft.raft_log.first_index()
     }
 
-    /// Records that stand for all before them. Every entry must have been applied.
-    pub fn snapshot(&self) -> Result<Vec<Vec<u8>>, Fault> {
-        let log = &self.node.raft.raft_log;
-        let mut snapshot = Snapshot { data: serde_json::to_vec(&self.metadata)?.into(), ..Snapshot::default() };
-        let about = snapshot.mut_metadata();
-        (about.index, about.term) = (log.applied, log.term(log.applied)?);
+    /// The record of a snapshot of all that is applied.
+    pub fn snapshot(&self) -> Result<Vec<u8>, Fault> {
+        let mut snapshot = Snapshot { data: serde_json::to_vec(&self.state)?.into(), ..Snapshot::default() };
+        let (about, index) = (snapshot.mut_metadata(), self.state.metadata.version);
+        (about.index, about.term) = (index, self.node.raft.raft_log.term(index)?);
         about.set_conf_state(self.node.store().initial_state()?.conf_state);
-        Ok(vec![record(SNAPSHOT, &snapshot), record(HARD_STATE, &self.node.raft.hard_state())])
+        Ok(record(SNAPSHOT, &snapshot))
     }
+
+    /// Records that stand for all before them. Nothing may be waiting to be stored.
+    pub fn compacted(&self) -> Result<Vec<Vec<u8>>, Fault> {
+        let later = self.node.store().entries_after(self.state.metadata.version)?;
+        let mut records = vec![self.snapshot()?];
+        records.extend(later.iter().map(|entry| record(ENTRY, entry)));
+        records.push(record(HARD_STATE, &self.node.raft.hard_state()));
+        Ok(records)
+    }
+}
+
+/// The records with which a controller that has lost its log starts again: a leader's snapshot, if there is a leader,
+/// and a vote already spent in `term`.
+pub(super) fn fresh_records(id: NodeId, snapshot: Option<Vec<u8>>, term: u64) -> Result<Vec<Vec<u8>>, Fault> {
+    let about = snapshot.as_ref().map(|record| Snapshot::parse_from_bytes(record.get(1..).unwrap_or_default()));
+    let about = about.transpose()?.unwrap_or_default().take_metadata();
+    let term = term.max(about.term);
+    let state =
+        HardState { term, vote: if term > 0 { id.into() } else { 0 }, commit: about.index, ..HardState::default() };
+    Ok(snapshot.into_iter().chain([record(HARD_STATE, &state)]).collect())
 }

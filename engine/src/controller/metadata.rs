@@ -1,98 +1,32 @@
-//! The cluster's metadata, and the commands that change it. Applying a command is deterministic, so every controller
-//! that applies the same Raft log holds the same metadata.
+//! The cluster's metadata. Every node has a copy, which may be behind.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::log::Compression;
-use crate::{Error, Micros, Offset, Result, TopicId, TxnId};
+use super::{Change, Nodes, Partition, Placement, Status, Topic};
+use crate::{Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TopicConfig {
-    pub partitions: u32,
-    pub fsync: bool,
-    pub compression: Compression,
-    pub segment_bytes: u64,
-    pub segment_age: Micros,
-    pub retention: Option<Micros>,
-    pub retention_bytes: Option<u64>,
-    pub local_retention: Micros,
-}
-
-impl Default for TopicConfig {
-    fn default() -> Self {
-        const MINUTE: Micros = 60_000_000;
-        Self {
-            partitions: 1,
-            fsync: true,
-            compression: Compression::None,
-            segment_bytes: 64 << 20,
-            segment_age: 5 * MINUTE,
-            retention: None,
-            retention_bytes: None,
-            local_retention: 60 * MINUTE,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Topic {
-    pub id: TopicId,
-    pub name: String,
-    /// Grows with every change.
-    pub version: u64,
-    pub config: TopicConfig,
-    /// Each partition's end at the last truncation. Keeping it here makes truncation part of a transaction's other
-    /// changes; the logs are trimmed to it afterwards.
-    pub truncated: Vec<Offset>,
-    /// The engine stores this and never reads it.
-    pub schema: serde_json::Value,
-}
-
-impl Topic {
-    pub fn truncated_offset(&self, partition: u32) -> Offset {
-        self.truncated.get(partition as usize).copied().unwrap_or(0)
-    }
-}
-
-/// Creates, replaces or drops a topic, if nobody else has changed it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Change {
-    pub id: TopicId,
-    /// The version that the change was made from; none for a new topic.
-    pub expected: Option<u64>,
-    pub topic: Option<Arc<Topic>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Command {
-    /// A node has started, and has settled the transactions of its last run.
-    Start,
-    /// Takes the next topic id, so that a transaction can write to a topic before it commits its creation.
-    Reserve,
-    /// Gives up reserved ids. Their logs may then be removed.
-    Release(Vec<TopicId>),
-    Apply(Vec<Change>),
-    /// Promises that `Finish` can apply these changes, for a transaction that also wrote rows.
-    Prepare {
-        txn: TxnId,
-        changes: Vec<Change>,
-    },
-    Finish {
-        txn: TxnId,
-        commit: bool,
-    },
+pub struct Cluster {
+    pub id: u64,
+    pub controllers: Vec<NodeId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Metadata {
-    pub starts: u64,
+    /// The index of the last Raft entry that it reflects.
+    pub version: u64,
+    pub cluster: Option<Cluster>,
+    /// A number that is written in the history store, by which nodes know that they share it.
+    pub history_id: Option<u64>,
+    pub last_incarnation: Incarnation,
+    pub nodes: Arc<Nodes>,
     pub last_topic_id: TopicId,
-    pub topics: BTreeMap<TopicId, Arc<Topic>>,
-    pub reserved: BTreeSet<TopicId>,
+    pub topics: Arc<BTreeMap<TopicId, Arc<Topic>>>,
+    pub placements: BTreeMap<TopicId, Arc<Placement>>,
+    pub reserved: BTreeMap<TopicId, Incarnation>,
     pub prepared: BTreeMap<TxnId, Vec<Change>>,
 }
 
@@ -102,72 +36,58 @@ impl Metadata {
         id != TopicId::INTERNAL
             && id <= self.last_topic_id
             && !self.topics.contains_key(&id)
-            && !self.reserved.contains(&id)
+            && !self.reserved.contains_key(&id)
     }
 
-    pub fn is_changing(&self, id: TopicId) -> bool {
-        self.prepared.values().flatten().any(|change| change.id == id)
+    /// The transaction that is committing a change to the topic, with that change.
+    pub(crate) fn changer(&self, id: TopicId) -> Option<(TxnId, &Change)> {
+        self.prepared.iter().find_map(|(txn, changes)| Some((*txn, changes.iter().find(|change| change.id == id)?)))
     }
 
-    /// A command that is refused changes nothing.
-    pub(crate) fn apply(&mut self, command: Command) -> Result<()> {
-        match command {
-            Command::Start => {
-                self.starts += 1;
-                self.reserved.clear();
-            }
-            Command::Reserve => {
-                self.last_topic_id.0 += 1;
-                self.reserved.insert(self.last_topic_id);
-            }
-            Command::Release(ids) => {
-                let unused: Vec<TopicId> = ids.into_iter().filter(|id| !self.is_changing(*id)).collect();
-                self.reserved.retain(|id| !unused.contains(id));
-            }
-            Command::Apply(changes) => {
-                self.check(&changes)?;
-                self.install(changes);
-            }
-            Command::Prepare { txn, changes } => {
-                self.check(&changes)?;
-                self.prepared.insert(txn, changes);
-            }
-            Command::Finish { txn, commit } => {
-                let changes = self.prepared.remove(&txn).filter(|_| commit);
-                self.install(changes.unwrap_or_default());
-            }
+    pub fn partition(&self, log: LogId) -> Option<&Partition> {
+        self.placements.get(&log.topic)?.partitions.get(log.partition as usize).map(Arc::as_ref)
+    }
+
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = (LogId, &Arc<Partition>)> {
+        self.placements.iter().flat_map(|(&topic, placement)| {
+            (0..).zip(&placement.partitions).map(move |(partition, placed)| (LogId { topic, partition }, placed))
+        })
+    }
+
+    /// The node whose incarnation this is, unless it has ended.
+    pub(crate) fn node_of(&self, incarnation: Incarnation) -> Option<NodeId> {
+        let mut running = self.nodes.iter().filter(|(_, node)| node.status != Status::Retired);
+        running.find(|(_, node)| node.incarnation == incarnation).map(|(id, _)| *id)
+    }
+
+    pub fn is_alive(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(|node| node.is_alive())
+    }
+
+    pub(crate) fn alive(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes.iter().filter(|(_, node)| node.is_alive()).map(|(id, _)| *id)
+    }
+
+    /// A log, for a message.
+    pub(crate) fn name_of(&self, log: LogId) -> String {
+        match self.topics.get(&log.topic) {
+            Some(topic) => format!("partition {} of \"{}\"", log.partition, topic.name),
+            None if log == LogId::DECISIONS => "the transaction log".into(),
+            None => format!("partition {} of the new topic", log.partition),
         }
-        Ok(())
     }
 
-    fn check(&self, changes: &[Change]) -> Result<()> {
-        let promised = self.prepared.values().flatten().filter_map(|change| change.topic.as_ref());
-        let others =
-            self.topics.values().chain(promised).filter(|topic| changes.iter().all(|change| change.id != topic.id));
-        let taken: BTreeSet<&str> = others.map(|topic| topic.name.as_str()).collect();
-        for change in changes {
-            let current = self.topics.get(&change.id);
-            if current.map(|topic| topic.version) != change.expected
-                || self.is_gone(change.id)
-                || self.is_changing(change.id)
-            {
-                let name = current.or(change.topic.as_ref()).map_or("a topic", |topic| &topic.name);
-                return Err(Error::Conflict(name.to_owned()));
-            }
-            if let Some(topic) = change.topic.as_ref().filter(|topic| taken.contains(topic.name.as_str())) {
-                return Err(Error::NameTaken(topic.name.clone()));
-            }
-        }
-        Ok(())
-    }
-
-    fn install(&mut self, changes: Vec<Change>) {
-        for change in changes {
-            self.reserved.remove(&change.id);
-            match change.topic {
-                Some(topic) => self.topics.insert(change.id, topic),
-                None => self.topics.remove(&change.id),
-            };
+    /// Whether rows that were checked against a topic's `constraints` may commit now, in `txn` or by themselves.
+    pub(crate) fn check_constraints(&self, id: TopicId, constraints: u32, txn: Option<TxnId>) -> Result<()> {
+        let Some(topic) = self.topics.get(&id) else { return Ok(()) };
+        let next = self.changer(id).filter(|(changer, _)| Some(*changer) != txn);
+        if topic.constraints > constraints {
+            Err(Error::Conflict(topic.name.clone()))
+        } else if next.is_some_and(|(_, change)| change.topic.as_ref().is_some_and(|new| new.constraints > constraints))
+        {
+            Err(Error::unavailable(format!("another transaction is adding a constraint to \"{}\"", topic.name)))
+        } else {
+            Ok(())
         }
     }
 }

@@ -1,93 +1,132 @@
-//! The controller keeps the metadata in a raft-rs group. No row passes through it.
+//! The controllers keep the [`Metadata`] in a raft-rs group: nodes, topics, leaders and in-sync sets. No row passes
+//! through them. Their entries, votes and snapshots are rows of a log of their own, which gives them the checksums and
+//! recovery of any other. Nodes outside the group fetch the metadata when they hear of a newer one.
 //!
-//! The group has one voter, so there are no messages to send. Its entries, vote and snapshots are rows of a log of
-//! their own, which gives them the checksums and recovery of any other.
+//! It leaves out changing the set of controllers, and moving replicas.
 
+mod client;
+mod command;
+mod liveness;
 mod machine;
+mod member;
+mod membership;
 mod metadata;
+mod nodes;
+mod partition;
+mod placement;
+mod stored;
+mod topic;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 
-use tokio::sync::{Mutex, watch};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot, watch};
 
-use machine::Machine;
-pub(crate) use machine::Stored;
-pub use metadata::{Change, Command, Metadata, Topic, TopicConfig};
+pub use client::Reservation;
+pub(crate) use command::{Command, InSyncChange};
+use liveness::Liveness;
+use machine::Standing;
+pub(crate) use member::Event;
+use member::not_leader;
+pub use metadata::{Cluster, Metadata};
+pub(crate) use nodes::Registration;
+pub use nodes::{Node, Nodes, Status};
+pub use partition::{Doubt, Partition};
+pub use placement::Placement;
+pub(crate) use stored::Stored;
+pub use topic::{Change, Replication, Topic, TopicConfig};
 
-use crate::log::{BatchBuilder, Compression, Control, Flush, Header, Record, Store};
-use crate::{Error, LogId, Result};
+use crate::{Engine, NodeId, Result, TopicId};
 
-const SEGMENT_BYTES: u64 = 4 << 20;
-const ENTRIES_PER_SNAPSHOT: u64 = 512;
-
+/// A node's side of the controllers, whether or not it is one.
 pub(crate) struct Controller {
-    store: Arc<Store>,
-    /// Taken while it is ahead of the disk. If that step fails or is dropped, the next one reloads it from the log.
-    machine: Mutex<Option<Machine>>,
-    pub metadata: watch::Sender<Arc<Metadata>>,
+    /// Which controller to ask first.
+    leader: AtomicU32,
+    /// When the last heartbeat that the leader answered was sent.
+    answered_at: AtomicI64,
+    /// The latest version of the metadata that this node has heard of.
+    wanted: watch::Sender<u64>,
+    rounds_begun: AtomicU64,
+    rounds_done: tokio::sync::Mutex<u64>,
+    is_leaving: AtomicBool,
+    /// Reserved ids whose transactions have ended.
+    released: Mutex<Vec<TopicId>>,
+    events: mpsc::Sender<Event>,
+    /// Why this node takes no part in Raft, if it does not.
+    member: Mutex<Result<()>>,
+    /// None until its Raft log is read.
+    standing: Mutex<Option<Standing>>,
+    liveness: Mutex<Liveness>,
 }
 
 impl Controller {
-    pub fn open(store: Arc<Store>) -> Result<Self> {
-        let metadata = Self::replay(&store)?.into_latest().map_err(|fault| Self::damaged(&store, fault))?;
-        Ok(Self { store, machine: Mutex::new(None), metadata: watch::Sender::new(Arc::new(metadata)) })
-    }
-
-    fn damaged(store: &Store, fault: impl ToString) -> Error {
-        Error::damaged(&store.layout().log(LogId::RAFT), fault)
-    }
-
-    fn replay(store: &Arc<Store>) -> Result<Stored> {
-        let mut stored = Stored::new(store.node_id.into());
-        store.view(LogId::RAFT).for_each_row(|_, record| stored.replay(record).map_err(|fault| fault.to_string()))?;
-        Ok(stored)
-    }
-
-    pub fn current(&self) -> Arc<Metadata> {
-        self.metadata.borrow().clone()
-    }
-
-    /// Commits a command, and returns the metadata just after it.
-    pub async fn propose(&self, command: Command) -> Result<Arc<Metadata>> {
-        let damaged = |fault| Self::damaged(&self.store, fault);
-        let mut slot = self.machine.lock().await;
-        let mut machine = match slot.take() {
-            Some(machine) => machine,
-            None => {
-                self.store.barrier().await.map_err(Error::before_decision)?;
-                Machine::new(self.store.node_id.into(), Self::replay(&self.store)?).map_err(damaged)?
-            }
+    pub fn new(first: NodeId) -> (Self, mpsc::Receiver<Event>) {
+        let (events, receiver) = mpsc::channel(member::MAX_EVENTS);
+        let controller = Self {
+            leader: first.into(),
+            answered_at: (i64::MIN / 2).into(),
+            wanted: watch::Sender::new(0),
+            rounds_begun: Default::default(),
+            rounds_done: Default::default(),
+            is_leaving: Default::default(),
+            released: Default::default(),
+            events,
+            member: Mutex::new(Err(not_leader())),
+            standing: Default::default(),
+            liveness: Default::default(),
         };
-        let index = machine.propose(&command).map_err(damaged)?;
-        let mut answer = None;
-        while let Some(to_store) = machine.ready() {
-            if !to_store.records.is_empty() {
-                self.append(&to_store.records).await?;
-            }
-            let results = machine.stored(to_store).map_err(damaged)?;
-            answer = answer.or(results.into_iter().find(|(applied, _)| *applied == index));
+        (controller, receiver)
+    }
+}
+
+impl Engine {
+    pub(crate) fn start_controller(self: &Arc<Self>, events: mpsc::Receiver<Event>) {
+        if self.options.controllers.contains_key(&self.id()) {
+            self.spawn(self.clone().run_member(events));
+            self.spawn(self.clone().watch_nodes());
         }
-        let metadata = Arc::new(machine.metadata.clone());
-        self.metadata.send_replace(metadata.clone());
-        if machine.entries_since_snapshot() < ENTRIES_PER_SNAPSHOT {
-            *slot = Some(machine);
-        } else if let Err(error) = self.compact(machine).await {
-            tracing::warn!("could not compact the metadata log: {error}");
+        if !self.is_sole_controller() {
+            self.spawn(self.clone().run_ticks());
+            self.spawn(self.clone().send_heartbeats());
+            self.spawn(self.clone().fetch_metadata());
         }
-        let (_, result) = answer.ok_or_else(|| Error::OutcomeUnknown("the controller has no quorum".into()))?;
-        result.map(|()| metadata)
     }
 
-    /// The records go in one batch, so a crash keeps all or none.
-    async fn append(&self, records: &[Vec<u8>]) -> Result<Header> {
-        let mut batch = BatchBuilder::with_capacity(0);
-        records.iter().for_each(|row| batch.push(Record { row, ..Record::default() }));
-        self.store.append(LogId::RAFT, batch.finish(Compression::None, 0), SEGMENT_BYTES, Flush::Now)?.published().await
+    pub fn controller_ids(&self) -> Vec<NodeId> {
+        self.options.controllers.keys().copied().collect()
     }
 
-    async fn compact(&self, machine: Machine) -> Result<()> {
-        let records = machine.snapshot().map_err(|fault| Self::damaged(&self.store, fault))?;
-        let start_offset = self.append(&records).await?.first_offset;
-        self.store.append_control(LogId::RAFT, Control::Trim { start_offset }, Flush::Now)?.published().await.map(drop)
+    pub fn is_sole_controller(&self) -> bool {
+        !self.options.can_rebuild()
+    }
+
+    fn leads_controllers(&self) -> bool {
+        self.controller.member.lock().is_ok()
+            && self.controller.standing.lock().is_some_and(|standing| standing.leader == Some(self.id()))
+    }
+
+    pub(crate) fn standing(&self) -> Result<Standing> {
+        let standing = self.controller.standing.lock().ok_or_else(not_leader)?;
+        Ok(Standing { is_new: standing.is_new && self.cluster_id().is_none(), ..standing })
+    }
+
+    pub(crate) fn tell_member(&self, event: Event) -> Result<()> {
+        let state = self.store.check_running().and_then(|()| self.controller.member.lock().clone());
+        // Where there are other controllers, this one's trouble is no answer.
+        state.map_err(|error| if self.is_sole_controller() { error } else { not_leader() })?;
+        self.controller.events.try_send(event).map_err(|_| not_leader())
+    }
+
+    pub(crate) fn ask_member<T, F: FnOnce(oneshot::Sender<Result<T>>) -> Event>(
+        &self,
+        event: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let (sender, receiver) = oneshot::channel();
+        let told = self.tell_member(event(sender));
+        async move {
+            told?;
+            receiver.await.unwrap_or_else(|_| Err(not_leader().in_doubt()))
+        }
     }
 }

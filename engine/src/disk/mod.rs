@@ -20,6 +20,8 @@ pub trait Disk: Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file, or a directory with all in it. A missing one is no error.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Removes a directory unless something is in it, even if another process puts it there just now.
+    fn remove_if_empty(&self, path: &Path) -> io::Result<()>;
     /// Makes a directory and its parents, if they are missing.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
@@ -30,6 +32,7 @@ pub trait File: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], byte: u64) -> io::Result<()>;
     fn write_at(&self, data: &[u8], byte: u64) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
+    /// Cuts the file, or the space that it has taken up, to this size.
     fn truncate(&self, bytes: u64) -> io::Result<()>;
     /// Takes up space without writing it.
     fn allocate(&self, bytes: u64) -> io::Result<()>;

@@ -22,14 +22,16 @@ enum Node {
     File(usize),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Content {
     cached: Vec<u8>,
     durable: Vec<u8>,
     allocated: u64,
+    /// The two are the same before this byte.
+    clean_bytes: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct State {
     names: BTreeMap<PathBuf, Node>,
     durable_names: BTreeMap<PathBuf, Node>,
@@ -76,6 +78,16 @@ impl SimDisk {
         state.capacity = free.map(|free| state.used_bytes() + free);
     }
 
+    /// Whether no loss of power has happened or is to come.
+    pub fn is_sound(&self) -> bool {
+        self.0.lock().power_ends_at.is_none()
+    }
+
+    pub fn has_power(&self) -> bool {
+        let state = self.0.lock();
+        state.power_ends_at.is_none_or(|end| state.steps < end)
+    }
+
     pub fn set_syncs_fail(&self, fail: bool) {
         self.0.lock().syncs_fail = fail;
     }
@@ -98,7 +110,7 @@ impl SimDisk {
                 new.names.insert(path.clone(), Node::Directory);
                 continue;
             };
-            let Content { cached, durable, allocated } = &old.contents[index];
+            let Content { cached, durable, allocated, .. } = &old.contents[index];
             let mut data = durable.clone();
             if survives() {
                 data.resize(cached.len(), 0);
@@ -110,10 +122,15 @@ impl SimDisk {
                 }
             }
             new.names.insert(path.clone(), Node::File(new.contents.len()));
-            new.contents.push(Content { cached: data.clone(), durable: data, allocated: *allocated });
+            new.contents.push(Content { cached: data.clone(), durable: data, allocated: *allocated, clean_bytes: 0 });
         }
         new.durable_names = new.names.clone();
         Self(Arc::new(Mutex::new(new)))
+    }
+
+    /// A backup of everything that was written.
+    pub fn copy(&self) -> Self {
+        Self(Arc::new(Mutex::new(self.0.lock().clone())))
     }
 
     /// Every file, with its size.
@@ -171,11 +188,22 @@ impl Disk for SimDisk {
         let mut state = self.step()?;
         let node = state.names.remove(from).ok_or(ErrorKind::NotFound)?;
         state.names.insert(to.to_owned(), node);
+        let moved = |path: &Path| Some(to.join(path.strip_prefix(from).ok()?));
+        let inside: Vec<_> = state.names.extract_if(.., |path, _| path.starts_with(from)).collect();
+        state.names.extend(inside.into_iter().filter_map(|(path, node)| Some((moved(&path)?, node))));
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.step()?.names.retain(|name, _| !name.starts_with(path));
+        Ok(())
+    }
+
+    fn remove_if_empty(&self, path: &Path) -> io::Result<()> {
+        let mut state = self.step()?;
+        if !state.names.keys().any(|name| name.parent() == Some(path)) {
+            state.names.remove(path);
+        }
         Ok(())
     }
 
@@ -201,6 +229,9 @@ impl Disk for SimDisk {
         state.durable_names.retain(|name, _| name.parent() != Some(path));
         let children = state.names.iter().filter(|(name, _)| name.parent() == Some(path));
         state.durable_names.extend(children.map(|(name, node)| (name.clone(), *node)));
+        // What was in a directory that is gone does not come back with a new one of its name.
+        let is_there = |name: &Path| name.parent() != Some(path) || state.names.contains_key(name);
+        state.durable_names.retain(|name, _| name.ancestors().all(is_there));
         Ok(())
     }
 }
@@ -222,7 +253,8 @@ impl File for SimFile {
     fn write_at(&self, data: &[u8], byte: u64) -> io::Result<()> {
         let mut state = self.disk.step()?;
         let free = state.free_bytes();
-        let cached = &mut state.contents[self.index].cached;
+        let Content { cached, clean_bytes, .. } = &mut state.contents[self.index];
+        *clean_bytes = cached.len().min(byte as usize).min(*clean_bytes);
         let room = (cached.len() as u64).saturating_add(free).saturating_sub(byte);
         let (start, fits) = (byte as usize, room.min(data.len() as u64) as usize);
         if fits > 0 {
@@ -238,7 +270,8 @@ impl File for SimFile {
 
     fn truncate(&self, bytes: u64) -> io::Result<()> {
         let content = &mut self.disk.step()?.contents[self.index];
-        content.cached.resize(bytes as usize, 0);
+        content.cached.truncate(bytes as usize);
+        content.clean_bytes = content.clean_bytes.min(bytes as usize);
         content.allocated = content.allocated.min(bytes);
         Ok(())
     }
@@ -254,7 +287,9 @@ impl File for SimFile {
 
     fn sync(&self) -> io::Result<()> {
         let content = &mut self.disk.sync_step()?.contents[self.index];
-        content.durable.clone_from(&content.cached);
+        content.durable.truncate(content.clean_bytes);
+        content.durable.extend_from_slice(&content.cached[content.clean_bytes..]);
+        content.clean_bytes = content.cached.len();
         Ok(())
     }
 

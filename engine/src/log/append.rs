@@ -1,59 +1,36 @@
-//! Appending: an entry gets its place, goes to its segment's page cache, and joins the queue for the next flush.
+//! Appending: entries go to their segment's page cache, and join the queue for the next flush.
 
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::store::Log;
-use super::{Control, Draft, Header, LogState, Store};
+use super::entry::HEADER_BYTES;
+use super::{Entry, Header, Log, Store, Tail};
 use crate::error::AtPath;
-use crate::{CommitNumber, Error, LogId, Micros, Offset, Position, Result, TopicId};
+use crate::{Error, Position, Result, TopicId};
 
-/// Above this, an entry is not copied to the journal. Its segment is synced instead.
-const MAX_JOURNALED_BYTES: usize = 64 << 10;
+/// Above this, entries are not copied to the journal. Their segment is synced instead.
+const MAX_JOURNALED_BYTES: u64 = 64 << 10;
+/// Recovery keeps every entry since the checkpoint in mind, so a small one counts as this much towards the next.
+const MIN_WEIGHT_BYTES: u64 = 1 << 10;
 
-/// What must happen before an entry is published.
+/// What must happen before an entry counts as flushed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flush {
+pub(crate) enum Flush {
     /// It is synced.
     Now,
-    /// It is synced, whenever a round next runs.
-    Eventually,
     /// Nothing. A power cut may lose it.
     Skip,
 }
 
-/// The end of a log, published or not.
-pub(crate) struct Tail {
-    pub position: Position,
-    offset: Offset,
-    timestamp: Micros,
-    commit: CommitNumber,
-    /// The active segment and its size.
-    segment: Option<(Position, u64)>,
-    pub is_dropped: bool,
-}
-
-impl Tail {
-    pub fn after(state: &LogState) -> Self {
-        Self {
-            position: state.next_position,
-            offset: state.end_offset,
-            timestamp: state.last_timestamp,
-            commit: state.last_commit,
-            segment: state.active.as_ref().map(|segment| (segment.base, segment.bytes)),
-            is_dropped: false,
-        }
-    }
-}
-
+/// A run of entries in one segment.
 pub(super) struct Pending {
     pub log: Arc<Log>,
-    pub header: Header,
-    pub control: Option<Control>,
     pub segment: Position,
     pub byte: u64,
-    /// The entry, if it may go through the journal.
+    pub last_position: Position,
+    pub weight: u64,
+    /// The entries, if they may go through the journal.
     pub for_journal: Option<Vec<u8>>,
     pub flush: Flush,
 }
@@ -61,56 +38,73 @@ pub(super) struct Pending {
 #[derive(Default)]
 pub(super) struct Queue {
     pub entries: Vec<Pending>,
-    pub waiters: Vec<oneshot::Sender<Result<()>>>,
+    pub barriers: Vec<oneshot::Sender<Result<()>>>,
     pub bytes: u64,
     pub is_urgent: bool,
     pub is_closed: bool,
 }
 
-/// An entry that is in its log, but perhaps not yet durable.
-pub struct Appended {
-    pub header: Header,
-    published: oneshot::Receiver<Result<()>>,
-}
-
-impl Appended {
-    pub async fn published(mut self) -> Result<Header> {
-        self.wait().await.map(|()| self.header)
-    }
-
-    /// May be given up and called again, until it has returned.
-    pub(crate) async fn wait(&mut self) -> Result<()> {
-        outcome(&mut self.published).await
-    }
-}
-
-async fn outcome(published: &mut oneshot::Receiver<Result<()>>) -> Result<()> {
-    published.await.unwrap_or_else(|_| Err(Error::OutcomeUnknown("the node is stopping".into())))
-}
-
 impl Store {
-    /// Appends an entry, in a new segment if it would take the active one past `segment_bytes`.
-    pub(crate) fn append(&self, id: LogId, draft: Draft, segment_bytes: u64, flush: Flush) -> Result<Appended> {
-        let Draft { mut header, control, mut bytes } = draft;
-        let may_use_reserve = header.is_control || id.topic == TopicId::INTERNAL;
+    /// Gives an entry its place and appends it, in a new segment if it would take the active one past
+    /// `segment_bytes`. Its offset, time and commit number rise to the log's, if they are lower.
+    pub fn append(
+        &self,
+        log: &Arc<Log>,
+        tail: &mut Tail,
+        mut entry: Entry,
+        segment_bytes: u64,
+        flush: Flush,
+    ) -> Result<Header> {
+        let (header, end) = (&mut entry.header, &tail.written);
+        let fits = end.active.as_ref().is_some_and(|active| active.bytes + header.entry_bytes() <= segment_bytes);
+        header.starts_segment |= !fits || header.first_offset > end.end_offset;
+        header.position = end.next_position;
+        header.first_offset = header.first_offset.max(end.end_offset);
+        header.timestamp = header.timestamp.max(end.last_timestamp);
+        header.commit = header.commit.max(end.last_commit);
+        self.append_run(log, tail, std::slice::from_ref(&entry), flush).map(|()| entry.header)
+    }
+
+    /// Appends a leader's entries as they are. After an error, some first part of them may be there.
+    pub fn append_copies(&self, log: &Arc<Log>, tail: &mut Tail, entries: &[Entry], flush: Flush) -> Result<()> {
+        let mut runs = entries.chunk_by(|_, next| !next.header.starts_segment);
+        runs.try_for_each(|run| self.append_run(log, tail, run, flush))
+    }
+
+    fn append_run(&self, log: &Arc<Log>, tail: &mut Tail, run: &[Entry], flush: Flush) -> Result<()> {
+        let Some((first, last)) = run.first().zip(run.last()) else { return Ok(()) };
+        let may_use_reserve = log.id.topic == TopicId::INTERNAL || run.iter().all(|entry| entry.header.is_control);
         self.check_running()?;
-        if !may_use_reserve {
-            self.check_space()?;
+        if self.queue.lock().is_closed {
+            return Err(Error::stopping());
         }
-        let log = self.log(id);
-        let mut tail = log.tail.lock();
         if tail.is_dropped {
             return Err(Error::TopicDropped);
         }
-        let fits = |(_, size): &(Position, u64)| !header.starts_segment && size + header.entry_bytes() <= segment_bytes;
-        let (segment, byte) = tail.segment.filter(fits).unwrap_or((tail.position, 0));
-        header.starts_segment = byte == 0;
-        header.position = tail.position;
-        header.first_offset = tail.offset;
-        header.timestamp = tail.timestamp.max(self.clock.wall());
-        header.commit = header.commit.max(tail.commit);
-        header.encode(&mut bytes);
-        let write = || self.write(id, segment, byte, &bytes);
+        if !may_use_reserve {
+            self.files.hold_reserve()?;
+        }
+        let controls = run.iter().map(Entry::control).collect::<Result<Vec<_>, _>>();
+        let controls = controls.map_err(|cause| Error::damaged(&self.layout().log(log.id), cause))?;
+        let active = tail.written.active.as_ref().filter(|_| !first.header.starts_segment);
+        let (segment, byte) = active.map_or((first.header.position, 0), |active| (active.base, active.bytes));
+        let bytes: u64 = run.iter().map(|entry| entry.header.entry_bytes()).sum();
+        // One large entry is written from where it lies.
+        let joined = (run.len() > 1 || bytes <= MAX_JOURNALED_BYTES).then(|| Entry::encode_all(run));
+        let write = || {
+            let files = &self.files;
+            let file = if byte == 0 { files.create_segment(log.id, segment) } else { files.segment(log.id, segment) }?;
+            let written = match &joined {
+                Some(joined) => file.file.write_at(joined, byte),
+                None => (file.file.write_at(&first.header.encode(), byte))
+                    .and_then(|()| file.file.write_at(&first.body, byte + HEADER_BYTES as u64)),
+            };
+            written.at(&file.path).inspect_err(|_| {
+                if let Err(error) = file.file.truncate(byte).at(&file.path) {
+                    self.fail(&error);
+                }
+            })
+        };
         if may_use_reserve {
             self.files.with_reserve(write)?;
         } else if let Err(error) = write() {
@@ -119,59 +113,38 @@ impl Store {
             }
             return Err(error);
         }
-        tail.position = header.position.next();
-        tail.offset = header.end_offset();
-        tail.timestamp = header.timestamp;
-        tail.segment = Some((segment, byte + header.entry_bytes()));
-        tail.commit = match &control {
-            Some(Control::Marker { outcome: super::Outcome::Committed { commit, .. }, .. }) => {
-                header.commit.max(*commit)
-            }
-            _ => header.commit,
-        };
-        let for_journal = Some(bytes).filter(|bytes| flush != Flush::Skip && bytes.len() <= MAX_JOURNALED_BYTES);
-        let pending = Pending { log: log.clone(), header, control, segment, byte, for_journal, flush };
-        Ok(Appended { header, published: self.enqueue(Some(pending)) })
-    }
-
-    /// A control entry goes into the active segment whatever its size, unless it is a roll.
-    pub(crate) fn append_control(&self, id: LogId, control: Control, flush: Flush) -> Result<Appended> {
-        self.append(id, Draft::control(control), u64::MAX, flush)
-    }
-
-    /// What a failed write leaves behind is less than an entry, so recovery would cut it too.
-    fn write(&self, id: LogId, base: Position, byte: u64, entry: &[u8]) -> Result<()> {
-        let segment = if byte == 0 { self.files.create_segment(id, base) } else { self.files.segment(id, base) }?;
-        segment.file.write_at(entry, byte).at(&segment.path).inspect_err(|_| {
-            if let Err(error) = segment.file.truncate(byte).at(&segment.path) {
-                self.fail(&error);
-            }
-        })
-    }
-
-    fn enqueue(&self, pending: Option<Pending>) -> oneshot::Receiver<Result<()>> {
-        let (sender, receiver) = oneshot::channel();
-        let mut queue = self.queue.lock();
-        if queue.is_closed {
-            return receiver;
+        run.iter().zip(controls).for_each(|(entry, control)| tail.push(entry.header, control));
+        if flush == Flush::Now {
+            tail.sync_end = tail.written.next_position;
         }
-        let is_urgent = pending.as_ref().is_none_or(|pending| pending.flush != Flush::Eventually);
-        queue.bytes += pending.as_ref().map_or(0, |pending| pending.header.entry_bytes());
-        queue.entries.extend(pending);
-        queue.waiters.push(sender);
-        if is_urgent && !std::mem::replace(&mut queue.is_urgent, true) {
+        let for_journal = joined.filter(|_| flush == Flush::Now && bytes <= MAX_JOURNALED_BYTES);
+        let (last_position, weight) = (last.header.position, bytes.max(run.len() as u64 * MIN_WEIGHT_BYTES));
+        self.enqueue(|queue| {
+            queue.bytes += bytes;
+            queue.entries.push(Pending { log: log.clone(), segment, byte, last_position, weight, for_journal, flush });
+        });
+        Ok(())
+    }
+
+    fn enqueue(&self, add: impl FnOnce(&mut Queue)) {
+        let mut queue = self.queue.lock();
+        if !queue.is_closed {
+            add(&mut queue);
+        }
+        if !std::mem::replace(&mut queue.is_urgent, true) {
             drop(queue);
             self.queued.notify_one();
         }
-        receiver
     }
 
-    /// Returns once everything appended before the call is published.
-    pub async fn barrier(&self) -> Result<()> {
-        outcome(&mut self.enqueue(None)).await
+    /// Ends once everything appended before the call is flushed.
+    pub fn barrier(&self) -> impl Future<Output = Result<()>> + use<> {
+        let (sender, receiver) = oneshot::channel();
+        self.enqueue(|queue| queue.barriers.push(sender));
+        async { receiver.await.unwrap_or_else(|_| Err(Error::stopping())) }
     }
 
-    pub(crate) fn queued_bytes(&self) -> u64 {
+    pub fn queued_bytes(&self) -> u64 {
         self.queue.lock().bytes
     }
 }

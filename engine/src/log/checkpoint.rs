@@ -1,6 +1,7 @@
-//! The checkpoint: the state of every log at a moment before which all their files are synced. Its file is also what
-//! marks a directory as Millrace's.
+//! The checkpoint: the published state of every log, at a moment before which all their files are synced. Its
+//! file is also what marks a directory as Millrace's.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,10 +10,12 @@ use super::files::Files;
 use super::journal::Journal;
 use super::{LogState, Store};
 use crate::error::AtPath;
-use crate::{Error, LogId, Result, disk};
+use crate::{Error, LogId, NodeId, Position, Result, disk};
 
 const MAGIC: &[u8; 8] = b"MillRace";
 const VERSION: u32 = 1;
+
+pub(crate) const UNKNOWN_VERSION: &str = "its format version is unknown to this release";
 
 // These bound the time that recovery takes.
 const MAX_JOURNAL_BYTES: u64 = 48 << 20;
@@ -25,19 +28,37 @@ pub(crate) fn seal(magic: &[u8; 8], body: &[u8]) -> Vec<u8> {
 
 pub(crate) fn unseal<'a>(magic: &[u8; 8], data: &'a [u8]) -> Result<&'a [u8], &'static str> {
     let rest = data.strip_prefix(magic).ok_or("it is not a Millrace file")?;
-    let rest = rest.strip_prefix(&VERSION.to_be_bytes()).ok_or("its format version is unknown to this release")?;
+    let rest = rest.strip_prefix(&VERSION.to_be_bytes()).ok_or(UNKNOWN_VERSION)?;
     let (checksum, body) = rest.split_first_chunk().ok_or("it is cut short")?;
     if crc32c::crc32c(body).to_be_bytes() == *checksum { Ok(body) } else { Err("it fails its checksum") }
 }
 
+/// Whose directory this is, and what it may have lost.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Identity {
+    pub node_id: NodeId,
+    /// Set when the node first meets its cluster.
+    pub cluster_id: Option<u64>,
+    pub controllers: Vec<NodeId>,
+    /// Drawn when the directory is made.
+    pub disk_id: u64,
+    /// A number is drawn at each opening. These are the ones since the node last joined, that one included, so a
+    /// directory that lacks the one that the controller knows was wiped, or put back from a copy.
+    pub runs: Vec<u64>,
+    /// The last run flushed everything before it ended.
+    pub is_clean: bool,
+    /// Logs that recovery gave up. They stay here until the controller knows.
+    pub lost: BTreeSet<LogId>,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
-    pub cluster_id: u64,
-    pub node_id: u32,
+    pub identity: Identity,
     /// Where the journal goes on from. Lap 0 is a new directory's, and has no journal.
     pub lap: u64,
     pub sequence: u64,
-    pub logs: Vec<(LogId, Arc<LogState>)>,
+    /// Each with the position that it is synced to.
+    pub logs: Vec<(LogId, Arc<LogState>, Position)>,
     /// Logs whose files may be half removed.
     pub dropped: Vec<LogId>,
 }
@@ -67,23 +88,36 @@ impl Store {
     /// Appends go on meanwhile, in the journal's next lap. A crash before the end leaves the old checkpoint, from
     /// which recovery reads both laps.
     pub(crate) fn checkpoint(&self) -> Result<()> {
+        self.checkpoint_once().map(drop)
+    }
+
+    /// After this, recovery redoes nothing that was journaled before it.
+    pub(super) fn empty_journal(&self) -> Result<()> {
+        while !self.checkpoint_once()? {}
+        Ok(())
+    }
+
+    /// Returns whether it began a lap.
+    fn checkpoint_once(&self) -> Result<bool> {
         let mut checkpointed_lap = self.checkpointed_lap.lock();
         let mut flusher = self.flusher.lock();
         self.check_running()?;
         // After a checkpoint that failed, the other file is still needed.
-        if flusher.journal.lap == *checkpointed_lap {
+        let (begins_lap, identity) = (flusher.journal.lap == *checkpointed_lap, self.identity());
+        if begins_lap {
             let (lap, sequence) = (flusher.journal.lap + 1, flusher.journal.sequence);
-            flusher.journal = Journal::begin_lap(&self.files, self.cluster_id, lap, sequence)?;
+            flusher.journal = Journal::begin_lap(&self.files, identity.disk_id, lap, sequence)?;
         }
-        let (dropped, live): (Vec<_>, Vec<_>) = self.logs().into_iter().partition(|log| log.tail.lock().is_dropped);
-        let checkpoint = Checkpoint {
-            cluster_id: self.cluster_id,
-            node_id: self.node_id,
-            lap: flusher.journal.lap,
-            sequence: flusher.journal.lap_sequence,
-            logs: live.iter().map(|log| (log.id, log.state())).filter(|(_, state)| state.active.is_some()).collect(),
-            dropped: dropped.iter().map(|log| log.id).collect(),
-        };
+        let (lap, sequence) = (flusher.journal.lap, flusher.journal.lap_sequence);
+        let mut checkpoint = Checkpoint { identity, lap, sequence, ..Checkpoint::default() };
+        for log in self.logs() {
+            let tail = log.tail.lock();
+            if tail.is_dropped {
+                checkpoint.dropped.push(log.id);
+            } else if tail.flushed > Position(0) {
+                checkpoint.logs.push((log.id, tail.published.clone(), tail.flushed));
+            }
+        }
         let unsynced = flusher.unsynced.clone();
         flusher.bytes_since_checkpoint = 0;
         drop(flusher);
@@ -101,11 +135,11 @@ impl Store {
         self.check_running()?;
         checkpoint.write(&self.files)?;
         *checkpointed_lap = checkpoint.lap;
-        for (log, state) in &checkpoint.logs {
+        for (log, state, _) in &checkpoint.logs {
             if let Err(error) = state.segments().try_for_each(|segment| self.indexes.save(&self.files, *log, segment)) {
                 tracing::debug!("an index will have to be rebuilt: {error}");
             }
         }
-        Ok(())
+        Ok(begins_lap)
     }
 }

@@ -11,6 +11,9 @@ use crate::{CommitNumber, Micros, Offset, TxnId};
 pub enum Control {
     /// Closes the segment before it.
     Roll,
+    /// Once this is published, no replica that can lead has an earlier leader's entry that this log lacks.
+    /// `is_unclean` says that its leader was not in sync, so rows that were acknowledged may be missing here.
+    Lead { is_unclean: bool },
     /// Ends a transaction in this log.
     Marker { txn: TxnId, outcome: Outcome },
     /// History now reaches `end_offset`. There is no file if none of the new rows was committed.
@@ -37,7 +40,7 @@ impl Outcome {
 }
 
 /// A file in the history store. The engine never opens it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HistoryFile {
     pub name: String,
     /// From its first row to just after its last.

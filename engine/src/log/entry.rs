@@ -1,10 +1,10 @@
 //! An entry: the unit of append, checksum and compression. `docs/storage-format.md` has the layout.
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::Control;
-use crate::{CommitNumber, Micros, Offset, Position, TxnId};
+use crate::{CommitNumber, Epoch, Micros, Offset, Position, TxnId};
 
 pub const HEADER_BYTES: usize = 92;
 const MAGIC: u16 = u16::from_be_bytes(*b"Mr");
@@ -22,7 +22,7 @@ pub enum Compression {
     Zstd = 2,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     /// The body is a [`Control`], not rows.
     pub is_control: bool,
@@ -35,15 +35,16 @@ pub struct Header {
     pub position: Position,
     pub first_offset: Offset,
     pub timestamp: Micros,
-    pub leader_epoch: u32,
+    pub leader_epoch: Epoch,
     pub schema_version: u32,
-    /// A writer's id and its count of batches, by which a leader knows a retry. Zeros where none can happen.
+    /// A writer's id and a number that grows with its batches, by which a leader knows a retry.
+    /// Zeros where none can happen.
     pub writer: (u64, u64),
     /// The transaction that will decide these rows. Without one they are committed.
     pub txn: Option<TxnId>,
     /// Counts the transaction's batches.
     pub batch_number: u32,
-    /// For committed rows: the least snapshot that sees them.
+    /// No earlier snapshot sees this entry, or any after it.
     pub commit: CommitNumber,
 }
 
@@ -56,7 +57,8 @@ impl Header {
         self.first_offset + u64::from(self.rows)
     }
 
-    pub(crate) fn encode(&self, entry: &mut [u8]) {
+    pub(crate) fn encode(&self) -> [u8; HEADER_BYTES] {
+        let mut entry = [0; HEADER_BYTES];
         let (mut out, checksum) = entry[..HEADER_BYTES].split_at_mut(HEADER_BYTES - 4);
         out.put_u16(MAGIC);
         out.put_u8(VERSION);
@@ -77,6 +79,7 @@ impl Header {
         debug_assert!(out.is_empty() && checksum.len() == 4);
         let checksum = crc32c::crc32c(&entry[..HEADER_BYTES - 4]);
         entry[HEADER_BYTES - 4..HEADER_BYTES].copy_from_slice(&checksum.to_be_bytes());
+        entry
     }
 
     pub(crate) fn decode(entry: &[u8]) -> Result<Self, &'static str> {
@@ -112,26 +115,42 @@ impl Header {
     }
 }
 
-/// An entry whose body is final. The log fills in its place and time.
-#[derive(Debug)]
-pub struct Draft {
+/// The log fills in a new entry's place and time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
     pub header: Header,
-    pub(crate) control: Option<Control>,
-    /// Room for the header, then the body.
-    pub(crate) bytes: Vec<u8>,
+    pub(crate) body: Bytes,
 }
 
-impl Draft {
-    pub(crate) fn new(header: Header, bytes: Vec<u8>) -> Self {
-        let body = &bytes[HEADER_BYTES..];
-        let header = Header { body_bytes: body.len() as u32, body_checksum: crc32c::crc32c(body), ..header };
-        Self { header, control: None, bytes }
+impl Entry {
+    pub(crate) fn new(header: Header, body: Vec<u8>) -> Self {
+        let header = Header { body_bytes: body.len() as u32, body_checksum: crc32c::crc32c(&body), ..header };
+        Self { header, body: body.into() }
     }
 
-    pub(crate) fn control(control: Control) -> Self {
-        let mut bytes = vec![0; HEADER_BYTES];
-        serde_json::to_writer(&mut bytes, &control).expect("plain data serializes");
-        let header = Header { is_control: true, starts_segment: control == Control::Roll, ..Header::default() };
-        Self { control: Some(control), ..Self::new(header, bytes) }
+    pub(crate) fn of_control(control: &Control) -> Self {
+        let header = Header { is_control: true, starts_segment: *control == Control::Roll, ..Header::default() };
+        Self::new(header, serde_json::to_vec(control).expect("plain data serializes"))
+    }
+
+    pub(crate) fn verify(&self) -> Result<(), &'static str> {
+        let is_whole = self.body.len() == self.header.body_bytes as usize
+            && crc32c::crc32c(&self.body) == self.header.body_checksum;
+        if is_whole { Ok(()) } else { Err("an entry fails its checksum") }
+    }
+
+    pub(crate) fn control(&self) -> Result<Option<Control>, &'static str> {
+        let control = self.header.is_control.then(|| serde_json::from_slice(&self.body)).transpose();
+        control.map_err(|_| "a control entry is of a later format version")
+    }
+
+    /// The entries as a segment holds them.
+    pub(crate) fn encode_all(entries: &[Self]) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(entries.iter().map(|entry| entry.header.entry_bytes() as usize).sum());
+        for entry in entries {
+            bytes.extend_from_slice(&entry.header.encode());
+            bytes.extend_from_slice(&entry.body);
+        }
+        bytes
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use crate::disk::{Disk, File};
+use crate::disk::{self, Disk, File};
 use crate::error::AtPath;
 use crate::{LogId, Position, Result};
 
@@ -39,6 +39,11 @@ impl Layout {
 
     pub fn logs(&self) -> PathBuf {
         self.root.join("logs")
+    }
+
+    /// Where replicas that were given up are kept, for the operator to look at or remove.
+    pub fn set_aside(&self) -> PathBuf {
+        self.root.join("set-aside")
     }
 
     pub fn log(&self, log: LogId) -> PathBuf {
@@ -107,6 +112,29 @@ impl Files {
         [self.layout.index(log, base), self.layout.segment(log, base)]
             .iter()
             .try_for_each(|path| self.disk.remove(path).at(path))
+    }
+
+    /// Removes a log's directory, or moves it out of the way.
+    pub fn remove_log(&self, log: LogId, keeps_copy: bool) -> Result<()> {
+        let mut open = self.open.lock();
+        let keys: Vec<_> = open.iter().map(|(key, _)| *key).filter(|(id, _)| *id == log).collect();
+        keys.iter().for_each(|key| _ = open.pop(key));
+        drop(open);
+        let path = self.layout.log(log);
+        if keeps_copy { self.set_aside(&path) } else { self.disk.remove(&path).at(&path) }?;
+        self.sync_dir(&self.layout.logs())
+    }
+
+    /// Moves a directory, if it is there, to a name that nothing else has.
+    pub fn set_aside(&self, path: &Path) -> Result<()> {
+        let (Some(name), Ok(_)) = (path.file_name(), self.disk.list(path)) else { return Ok(()) };
+        let parent = self.layout.set_aside();
+        disk::create_dir_durably(&*self.disk, &parent).at(&parent)?;
+        let mut names = (1u64..).map(|count| parent.join(format!("{}.{count}", name.display())));
+        let target = names.find(|target| self.disk.list(target).is_err()).expect("the names never end");
+        self.disk.rename(path, &target).at(path)?;
+        tracing::warn!("moved {} to {}", path.display(), target.display());
+        self.sync_dir(&parent)
     }
 
     pub fn sync_segment(&self, log: LogId, base: Position) -> Result<()> {

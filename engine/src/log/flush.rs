@@ -1,7 +1,10 @@
-//! Group commit. One round makes all that is queued durable, publishes it, and answers those who wait.
+//! Group commit. One round makes all that is queued durable, and publishes what that lets through.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
 
 use super::Store;
 use super::append::{Flush, Pending};
@@ -45,10 +48,10 @@ impl Flusher {
             if unsynced.segments.last() != Some(&entry.segment) {
                 unsynced.segments.push(entry.segment);
             }
-            unsynced.last_position = entry.header.position;
-            unsynced.has_new_segment |= entry.header.starts_segment;
+            unsynced.last_position = entry.last_position;
+            unsynced.has_new_segment |= entry.byte == 0;
             unsynced.has_unjournaled |= entry.for_journal.is_none();
-            self.bytes_since_checkpoint += entry.header.entry_bytes();
+            self.bytes_since_checkpoint += entry.weight;
         }
         let wanted = || entries.iter().filter(|entry| entry.flush != Flush::Skip);
         let direct = wanted().map(|entry| entry.log.id).filter(|log| self.unsynced[log].has_unjournaled);
@@ -58,13 +61,7 @@ impl Flusher {
         for entry in wanted() {
             let (log, Pending { segment, byte, .. }) = (entry.log.id, entry);
             let bytes = entry.for_journal.as_deref().filter(|_| !direct.contains(&log)).unwrap_or_default();
-            self.journal.add(Note {
-                log,
-                segment: *segment,
-                byte: *byte,
-                position: entry.header.position,
-                entry: bytes,
-            });
+            self.journal.add(Note { log, segment: *segment, byte: *byte, position: entry.last_position, entry: bytes });
         }
         match self.journal.make_room() {
             Ok(()) => self.journal.write_frame(),
@@ -82,27 +79,19 @@ impl Flusher {
 }
 
 impl Store {
-    /// Runs rounds as entries arrive, until [`Store::close`].
-    pub(crate) fn run_flusher(&self) {
-        if std::panic::catch_unwind(AssertUnwindSafe(|| self.run_rounds())).is_err() {
-            // Writers would otherwise wait for ever.
+    /// Runs rounds as entries arrive, until [`Store::close`]. It blocks on the disk.
+    pub(crate) async fn run_flusher(self: Arc<Self>) {
+        let rounds = async {
+            while !self.flush_round() {
+                self.queued.notified().await;
+            }
+        };
+        if AssertUnwindSafe(rounds).catch_unwind().await.is_err() {
             self.close();
-            self.queue.lock().waiters.clear();
+            self.queue.lock().barriers.clear();
             self.fail(&Error::Stopped("the flusher panicked".into()));
         }
-    }
-
-    fn run_rounds(&self) {
-        loop {
-            let mut queue = self.queue.lock();
-            self.queued.wait_while(&mut queue, |queue| !queue.is_urgent && !queue.is_closed);
-            let is_closed = queue.is_closed;
-            drop(queue);
-            self.flush_round();
-            if is_closed {
-                return;
-            }
-        }
+        self.give_up_waiting(&Error::stopping());
     }
 
     pub(crate) fn close(&self) {
@@ -110,34 +99,34 @@ impl Store {
         self.queued.notify_one();
     }
 
-    fn flush_round(&self) {
-        let mut flusher = self.flusher.lock();
-        let (entries, waiters) = {
-            let queue = &mut *self.queue.lock();
-            (queue.bytes, queue.is_urgent) = (0, false);
-            (std::mem::take(&mut queue.entries), std::mem::take(&mut queue.waiters))
-        };
-        let result = self.check_running().and_then(|()| flusher.make_durable(&self.files, &entries));
-        match &result {
-            Ok(()) => self.publish(entries),
-            Err(error) => self.fail(error),
-        }
-        drop(flusher);
-        let result = result.map_err(|error| Error::OutcomeUnknown(error.to_string()));
-        for waiter in waiters {
-            // Whoever has stopped waiting needs no answer.
-            let _ = waiter.send(result.clone());
-        }
+    fn give_up_waiting(&self, cause: &Error) {
+        self.logs().iter().for_each(|log| log.tail.lock().give_up_waiting(cause));
     }
 
-    fn publish(&self, entries: Vec<Pending>) {
-        let _publishing = self.publishing.write();
-        for Pending { log, header, control, segment, .. } in entries {
-            self.indexes.note(log.id, segment, &header);
-            log.change(|state| state.apply(&header, control));
-            if log.changed.receiver_count() > 0 {
-                log.changed.send_replace(());
+    /// Returns whether it was the last.
+    pub(crate) fn flush_round(&self) -> bool {
+        let mut flusher = self.flusher.lock();
+        let (entries, barriers, is_closed) = {
+            let queue = &mut *self.queue.lock();
+            (queue.bytes, queue.is_urgent) = (0, false);
+            (std::mem::take(&mut queue.entries), std::mem::take(&mut queue.barriers), queue.is_closed)
+        };
+        let result = self.check_running().and_then(|()| flusher.make_durable(&self.files, &entries));
+        let result = result.inspect_err(|error| self.fail(error)).or_else(|_| self.check_running());
+        match &result {
+            Ok(()) => {
+                let ends: BTreeMap<LogId, &Pending> = entries.iter().map(|entry| (entry.log.id, entry)).collect();
+                for Pending { log, last_position, .. } in ends.into_values() {
+                    self.publish(log, |tail| tail.flushed = last_position.next().min(tail.written.next_position));
+                }
             }
+            Err(error) => self.give_up_waiting(error),
         }
+        drop(flusher);
+        for barrier in barriers {
+            // Whoever has stopped waiting needs no answer.
+            let _ = barrier.send(result.clone());
+        }
+        is_closed
     }
 }

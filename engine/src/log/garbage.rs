@@ -1,106 +1,96 @@
 //! Removing the files of expired segments and dropped topics.
 
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::state::Released;
-use super::store::Log;
-use super::{LogState, Store};
-use crate::error::AtPath;
+use super::{Log, LogState, Store};
 use crate::{LogId, Offset, Position, Result, TopicId};
 
 /// The files that a state names: segments by their base, and history by its first offset.
-pub(super) struct Named {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Named {
     segments: Range<Position>,
     history: Range<Offset>,
 }
 
 impl Named {
+    pub const ALL: Self = Self { segments: Position(0)..Position(u64::MAX), history: 0..Offset::MAX };
+
     pub fn by(state: &LogState) -> Self {
         Self {
-            segments: state.segments().next().map_or(state.next_position, |first| first.base)..state.next_position,
+            segments: state.local_position()..state.next_position,
             history: state.history.first().map_or(0..0, |first| first.offsets.start..state.converted_offset),
         }
     }
+
+    /// Whether it may name a file that was made from the rows at `offset` and after.
+    pub fn has_history_from(&self, offset: Offset) -> bool {
+        offset < self.history.end
+    }
 }
 
-/// The files that have left a log's state, and the earlier states that readers may still hold.
-#[derive(Default)]
+/// Files that have left a log's state. Readers that began before may still name them.
 pub(crate) struct Garbage {
+    log: Arc<Log>,
     files: Released,
-    pins: Vec<(Weak<()>, Named)>,
+    is_whole_log: bool,
 }
 
 impl Garbage {
-    pub(super) fn add(&mut self, files: Released, pin: &Arc<()>, named: Named) {
-        self.files.extend(files);
-        self.pins.push((Arc::downgrade(pin), named));
-    }
-
-    fn take_unpinned(&mut self) -> Released {
-        self.pins.retain(|(pin, _)| pin.strong_count() > 0);
-        let held = || self.pins.iter().map(|(_, named)| named);
-        Released {
-            segments: self
-                .files
-                .segments
-                .extract_if(.., |base| !held().any(|named| named.segments.contains(base)))
-                .collect(),
-            history: self
-                .files
-                .history
-                .extract_if(.., |(offset, _)| !held().any(|named| named.history.contains(offset)))
-                .collect(),
-        }
+    /// Leaves out what a reader holds, and says whether anything is left.
+    pub fn spare<'a>(&mut self, held: impl FnOnce(LogId) -> &'a [Named]) -> bool {
+        let held = held(self.log.id);
+        self.files.segments.retain(|base| !held.iter().any(|named| named.segments.contains(base)));
+        self.files.history.retain(|(offset, _)| !held.iter().any(|named| named.history.contains(offset)));
+        if self.is_whole_log { held.is_empty() } else { !self.files.is_empty() }
     }
 }
 
 impl Store {
-    /// Closes the logs of topics that are gone. Their files go when their last reader does.
-    pub(crate) fn drop_topics(&self, is_gone: impl Fn(TopicId) -> bool) {
-        for log in self.logs().iter().filter(|log| is_gone(log.id.topic)) {
-            log.tail.lock().is_dropped = true;
-        }
+    /// Closes the logs of topics that are gone, and lists what could be removed.
+    pub fn garbage(&self, is_gone: impl Fn(TopicId) -> bool) -> Vec<Garbage> {
+        let of_log = |log: Arc<Log>| {
+            let (mut tail, is_whole_log) = (log.tail.lock(), is_gone(log.id.topic));
+            let mut files = tail.garbage.clone();
+            if is_whole_log {
+                tail.is_dropped = true;
+                files.history.extend(tail.written.history.iter().map(|file| (file.offsets.start, file.name.clone())));
+            }
+            let is_any = !tail.is_in_repair && (is_whole_log || !files.is_empty());
+            drop(tail);
+            is_any.then_some(Garbage { log, files, is_whole_log })
+        };
+        self.logs().into_iter().filter_map(of_log).collect()
     }
 
-    /// Removes the files that nothing can read any more, and returns the history files among them for the caller to
+    /// Removes the files, whose entries must be flushed, and returns the history files among them for the caller to
     /// remove. A crash halfway leaves files that recovery, or the sweep of the history store, finds unnamed.
-    pub(crate) fn collect_garbage(&self) -> Result<Vec<String>> {
-        let (mut unpinned, mut dropped) = (Vec::new(), Vec::new());
-        for log in self.logs() {
-            let mut files = log.garbage.lock().take_unpinned();
-            // The two references are the store's and this loop's.
-            if log.tail.lock().is_dropped && Arc::strong_count(&log) == 2 {
-                let state = log.state();
-                files.segments.extend(state.segments().map(|segment| segment.base));
-                files.history.extend(state.history.iter().map(|file| (file.offsets.start, file.name.clone())));
-                dropped.push(log.id);
+    pub fn remove_garbage(&self, garbage: Vec<Garbage>) -> Result<Vec<String>> {
+        self.checkpoint()?;
+        let mut history = Vec::new();
+        for Garbage { log, files, is_whole_log } in garbage {
+            if is_whole_log {
+                if log.tail.lock().written.active.is_some() {
+                    self.files.remove_log(log.id, false)?;
+                }
+                let mut logs = self.logs.write();
+                logs.by_id.remove(&log.id);
+                logs.signals.remove(&log.id.topic);
             }
-            if !files.is_empty() {
-                unpinned.push((log, files));
+            for base in &files.segments {
+                // Under the lock, since a log that was replaced meanwhile may have a new segment of this name.
+                let left = &mut log.tail.lock().garbage.segments;
+                if let Some(index) = left.iter().position(|left| left == base) {
+                    self.files.remove_segment(log.id, *base)?;
+                    left.swap_remove(index);
+                }
             }
+            log.tail.lock().garbage.history.retain(|file| !files.history.contains(file));
+            history.extend(files.history.into_iter().map(|(_, name)| name));
         }
-        if !unpinned.is_empty()
-            && let Err(error) = self.checkpoint().and_then(|()| self.remove_files(&unpinned, &dropped))
-        {
-            unpinned.into_iter().for_each(|(log, files)| log.garbage.lock().files.extend(files));
-            return Err(error);
-        }
-        let mut logs = self.logs.write();
-        for id in dropped {
-            logs.by_id.remove(&id);
-            logs.signals.remove(&id.topic);
-        }
-        Ok(unpinned.into_iter().flat_map(|(_, files)| files.history).map(|(_, name)| name).collect())
-    }
-
-    fn remove_files(&self, unpinned: &[(Arc<Log>, Released)], dropped: &[LogId]) -> Result<()> {
-        for (log, files) in unpinned {
-            files.segments.iter().try_for_each(|base| self.files.remove_segment(log.id, *base))?;
-        }
-        for path in dropped.iter().map(|id| self.files.layout.log(*id)) {
-            self.files.disk.remove(&path).at(&path)?;
-        }
-        if dropped.is_empty() { Ok(()) } else { self.files.sync_dir(&self.files.layout.logs()) }
+        Ok(history)
     }
 }

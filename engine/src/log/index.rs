@@ -104,6 +104,12 @@ impl Indexes {
         }
     }
 
+    pub fn forget(&self, log: LogId) {
+        let mut cache = self.0.lock();
+        let keys: Vec<_> = cache.iter().map(|(key, _)| *key).filter(|(id, _)| *id == log).collect();
+        keys.iter().for_each(|key| _ = cache.pop(key));
+    }
+
     /// The last indexed point for which `is_before` holds, or the segment's start.
     pub fn seek(
         &self,

@@ -1,7 +1,7 @@
 //! The journal, which makes small appends to many logs durable with one sync.
 //!
 //! Each flush round writes one frame. Two files take turns, a lap each, and are written over rather than made anew,
-//! so a sync has no file metadata to flush. A frame's checksum is seeded with the cluster's id and the lap, so
+//! so a sync has no file metadata to flush. A frame's checksum is seeded with the directory's id and the lap, so
 //! neither an older lap nor a user's row can pass for a frame.
 
 use std::path::PathBuf;
@@ -20,7 +20,8 @@ const NOTE_HEADER_BYTES: usize = 40;
 const MIN_GROWTH_BYTES: u64 = 32 << 10;
 const MAX_GROWTH_BYTES: u64 = 1 << 20;
 
-/// Says that an entry is durable, with the entry itself unless its segment was synced.
+/// Says that a run of entries, up to and including `position`, is durable. It holds them unless their segment was
+/// synced.
 pub(crate) struct Note<B> {
     pub log: LogId,
     pub segment: Position,
@@ -30,7 +31,7 @@ pub(crate) struct Note<B> {
 }
 
 pub(crate) struct Journal {
-    cluster_id: u64,
+    disk_id: u64,
     pub lap: u64,
     /// Counts frames across laps.
     pub sequence: u64,
@@ -43,17 +44,17 @@ pub(crate) struct Journal {
     frame: Vec<u8>,
 }
 
-fn checksum(cluster_id: u64, lap: u64, data: &[u8]) -> u32 {
-    crc32c::crc32c_append(crc32c::crc32c([cluster_id, lap].map(u64::to_be_bytes).as_flattened()), data)
+fn checksum(disk_id: u64, lap: u64, data: &[u8]) -> u32 {
+    crc32c::crc32c_append(crc32c::crc32c([disk_id, lap].map(u64::to_be_bytes).as_flattened()), data)
 }
 
 impl Journal {
-    pub fn begin_lap(files: &Files, cluster_id: u64, lap: u64, sequence: u64) -> Result<Self> {
+    pub fn begin_lap(files: &Files, disk_id: u64, lap: u64, sequence: u64) -> Result<Self> {
         let path = files.layout.journal(lap);
         let file = files.disk.open(&path).at(&path)?;
         let size = file.size().at(&path)?;
         let frame = vec![0; FRAME_HEADER_BYTES];
-        Ok(Self { cluster_id, lap, sequence, lap_sequence: sequence, bytes: 0, size, path, file, frame })
+        Ok(Self { disk_id, lap, sequence, lap_sequence: sequence, bytes: 0, size, path, file, frame })
     }
 
     pub fn add(&mut self, note: Note<&[u8]>) {
@@ -88,7 +89,7 @@ impl Journal {
         header.put_u32(length as u32);
         header.put_u64(self.lap);
         header.put_u64(self.sequence);
-        let checksum = checksum(self.cluster_id, self.lap, &self.frame[8..]);
+        let checksum = checksum(self.disk_id, self.lap, &self.frame[8..]);
         let mut header = &mut self.frame[..];
         header.put_slice(MAGIC);
         header.put_u32(checksum);
@@ -107,12 +108,12 @@ struct Frame {
 }
 
 /// The frame at `at`, if it is whole and of `least_lap` or later.
-fn frame_at(data: &Bytes, at: usize, cluster_id: u64, least_lap: u64) -> Option<Frame> {
+fn frame_at(data: &Bytes, at: usize, disk_id: u64, least_lap: u64) -> Option<Frame> {
     let mut header = data.get(at..at + FRAME_HEADER_BYTES)?.strip_prefix(MAGIC)?;
     let (stored, length, lap, sequence) =
         (header.get_u32(), header.get_u32() as usize, header.get_u64(), header.get_u64());
     let covered = data.get(at + 8..at + length).filter(|_| length >= FRAME_HEADER_BYTES && lap >= least_lap)?;
-    (checksum(cluster_id, lap, covered) == stored).then(|| Frame {
+    (checksum(disk_id, lap, covered) == stored).then(|| Frame {
         lap,
         sequence,
         body: data.slice(at + FRAME_HEADER_BYTES..at + length),
@@ -123,18 +124,13 @@ fn frame_at(data: &Bytes, at: usize, cluster_id: u64, least_lap: u64) -> Option<
 ///
 /// Only the last frame can be torn, since each is synced before the next is written. So a bad frame with a good one
 /// after it is damage.
-pub(crate) fn read(
-    files: &Files,
-    cluster_id: u64,
-    first_lap: u64,
-    mut sequence: u64,
-) -> Result<(Vec<Note<Bytes>>, u64)> {
+pub(crate) fn read(files: &Files, disk_id: u64, first_lap: u64, mut sequence: u64) -> Result<(Vec<Note<Bytes>>, u64)> {
     let mut notes = Vec::new();
     for lap in [first_lap, first_lap + 1] {
         let path = files.layout.journal(lap);
         let data = Bytes::from(disk::read_whole(&*files.disk, &path).at(&path)?);
         let mut at = 0;
-        while let Some(Frame { lap: found_lap, sequence: found, mut body }) = frame_at(&data, at, cluster_id, lap) {
+        while let Some(Frame { lap: found_lap, sequence: found, mut body }) = frame_at(&data, at, disk_id, lap) {
             if found_lap != lap {
                 return Err(Error::damaged(&files.layout.checkpoint(), "it is older than the journal"));
             }
@@ -147,7 +143,7 @@ pub(crate) fn read(
             }
         }
         let mut later = memchr::memmem::find_iter(&data[at..], MAGIC);
-        if later.any(|found| frame_at(&data, at + found, cluster_id, lap).is_some()) {
+        if later.any(|found| frame_at(&data, at + found, disk_id, lap).is_some()) {
             return Err(Error::damaged(&path, format!("a frame fails its checksum at byte {at}")));
         }
     }

@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use super::entry::{Compression, Draft, HEADER_BYTES, Header};
+use super::entry::{Compression, Entry, Header};
 use crate::Offset;
 
 const HAS_KEY: u8 = 1;
@@ -27,9 +27,7 @@ pub struct BatchBuilder {
 
 impl BatchBuilder {
     pub fn with_capacity(body_bytes: usize) -> Self {
-        let mut bytes = Vec::with_capacity(HEADER_BYTES + body_bytes);
-        bytes.resize(HEADER_BYTES, 0);
-        Self { bytes, rows: 0 }
+        Self { bytes: Vec::with_capacity(body_bytes), rows: 0 }
     }
 
     #[inline]
@@ -57,12 +55,12 @@ impl BatchBuilder {
     }
 
     pub fn body_bytes(&self) -> usize {
-        self.bytes.len() - HEADER_BYTES
+        self.bytes.len()
     }
 
     /// A body that compression would not shrink is stored as it is.
-    pub fn finish(mut self, compression: Compression, schema_version: u32) -> Draft {
-        let body = &self.bytes[HEADER_BYTES..];
+    pub fn finish(mut self, compression: Compression, schema_version: u32) -> Entry {
+        let body = &self.bytes[..];
         let packed = match compression {
             Compression::None => None,
             Compression::Lz4 => Some(lz4_flex::compress(body)),
@@ -71,10 +69,19 @@ impl BatchBuilder {
         let mut header = Header { rows: self.rows, schema_version, ..Header::default() };
         if let Some(packed) = packed.filter(|packed| packed.len() + 4 < body.len()) {
             let plain_bytes = (body.len() as u32).to_be_bytes();
-            self.bytes = [&self.bytes[..HEADER_BYTES], &plain_bytes, &packed].concat();
+            self.bytes = [&plain_bytes[..], &packed].concat();
             header.compression = compression;
         }
-        Draft::new(header, self.bytes)
+        Entry::new(header, self.bytes)
+    }
+}
+
+impl Entry {
+    /// A batch for one of the engine's own logs.
+    pub(crate) fn of_rows<'a>(rows: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let mut batch = BatchBuilder::with_capacity(0);
+        rows.into_iter().for_each(|row| batch.push(Record { row, ..Record::default() }));
+        batch.finish(Compression::None, 0)
     }
 }
 
@@ -87,7 +94,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub(crate) fn decode(header: Header, stored: Bytes) -> Result<Self, &'static str> {
+    pub(crate) fn decode(Entry { header, body: stored }: Entry) -> Result<Self, &'static str> {
         let body = match (header.compression, stored.split_first_chunk()) {
             (Compression::None, _) => Some(stored),
             (_, None) => None,

@@ -1,25 +1,26 @@
 //! Opening a data directory, after a clean stop or a crash alike.
 //!
 //! Every step may be repeated: until the closing checkpoint is in place, the old one and the journal are untouched.
+//!
+//! Damage stops a node that has no other to rebuild from. Any other sets the damaged log aside, or all its logs if
+//! the checkpoint or the journal is what is damaged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::io::ErrorKind;
-use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, UNKNOWN_VERSION};
 use super::files::{Files, Layout};
 use super::flush::Flusher;
 use super::journal::{self, Journal};
 use super::segment::SegmentReader;
 use super::store::Logs;
-use super::{LogState, Store};
-use crate::disk::{self, Disk, File};
+use super::{Identity, LogState, Store, Tail};
+use crate::disk::{self, File};
 use crate::error::AtPath;
-use crate::{Clock, Error, LogId, Position, Result};
+use crate::{Error, LogId, Options, Position, Result};
 
 pub(crate) const SCAN_BYTES: usize = 256 << 10;
 
@@ -36,56 +37,66 @@ pub(crate) fn lock(files: &Files) -> Result<(Arc<dyn File>, bool)> {
     {
         let root = root.display();
         let message = format!("{root} is not a Millrace data directory: it holds \"{name}\" and no checkpoint file");
-        return Err(Error::WrongDirectory(message));
+        return Err(Error::Refused(message));
     }
     let file = files.disk.create(&lock).at(&lock)?;
     if !file.try_lock().at(&lock)? {
-        return Err(Error::WrongDirectory(format!(
-            "{} is locked: another Millrace process is using it",
-            root.display()
-        )));
+        return Err(Error::Refused(format!("{} is locked: another Millrace process is using it", root.display())));
     }
     Ok((file, has_checkpoint()?))
 }
 
 impl Store {
-    pub(crate) fn open(disk: Arc<dyn Disk>, clock: Arc<dyn Clock>, root: &Path, node_id: u32) -> Result<Self> {
-        disk::create_dir_durably(&*disk, root).at(root)?;
-        let files = Files::new(disk, root);
+    /// Also returns whether the last run ended cleanly.
+    pub fn open(options: &Options) -> Result<(Self, bool)> {
+        let root = &options.directory;
+        disk::create_dir_durably(&*options.disk, root).at(root)?;
+        let mut files = Files::new(options.disk.clone(), root);
         let (lock, has_checkpoint) = lock(&files)?;
+        let make = |files: &Files| {
+            let (node_id, controllers) = (options.node_id, options.controllers.keys().copied().collect());
+            let identity = Identity { node_id, controllers, disk_id: options.runtime.random(), ..Identity::default() };
+            Checkpoint { identity, ..Checkpoint::default() }.write(files)
+        };
         if !has_checkpoint {
-            Checkpoint { cluster_id: rand::random(), node_id, ..Checkpoint::default() }.write(&files)?;
+            make(&files)?;
         }
-        let old = Checkpoint::read(&files)?;
-        if old.node_id != node_id {
-            let message = format!("{} belongs to node {}, not node {node_id}", root.display(), old.node_id);
-            return Err(Error::WrongDirectory(message));
-        }
-        if old.lap == 0 {
-            files.disk.create_dir(&files.layout.logs()).at(root)?;
-            [0, 1].into_iter().try_for_each(|lap| files.disk.create(&files.layout.journal(lap)).map(drop)).at(root)?;
-        }
-        // A process that was killed may have left its checkpoint renamed but not durable.
-        files.sync_dir(root)?;
-        let new = files.with_reserve(|| recover(&files, &old))?;
+        let (old, (mut new, tails)) = match recover_directory(&files, options) {
+            Err(error) if error.is_loss() && options.can_rebuild() && !error.to_string().contains(UNKNOWN_VERSION) => {
+                tracing::error!("this node will copy all its data from the others: {error}");
+                // Until the new checkpoint is in place, the next start comes this way too.
+                files.disk.remove(&files.layout.journal(0)).at(root)?;
+                files.sync_dir(root)?;
+                files.set_aside(&files.layout.logs())?;
+                files.sync_dir(root)?;
+                files = Files::new(options.disk.clone(), root);
+                make(&files)?;
+                recover_directory(&files, options)?
+            }
+            recovered => recovered?,
+        };
         new.write(&files)?;
+        new.identity.lost.iter().try_for_each(|id| files.remove_log(*id, true))?;
         if let Err(error) = files.hold_reserve() {
             tracing::error!("rows are refused until there is room: {error}");
         }
+        // A controller knows an empty Raft log for a lost one, and fills it again before the node joins.
+        if new.identity.lost.remove(&LogId::RAFT) {
+            new.write(&files)?;
+        }
         let mut logs = Logs::default();
-        for (id, state) in new.logs {
-            logs.get_or_add(id, Arc::unwrap_or_clone(state));
+        for (id, tail) in tails {
+            remove_segments(&files, id, &tail.published, |base| base < tail.published.local_position())?;
+            logs.get_or_add(id, || tail);
         }
         let store = Self {
-            cluster_id: new.cluster_id,
-            node_id,
             flusher: Mutex::new(Flusher {
-                journal: Journal::begin_lap(&files, new.cluster_id, new.lap, new.sequence)?,
+                journal: Journal::begin_lap(&files, new.identity.disk_id, new.lap, new.sequence)?,
                 unsynced: BTreeMap::new(),
                 bytes_since_checkpoint: 0,
             }),
             files,
-            clock,
+            identity: Mutex::new(new.identity),
             indexes: Default::default(),
             logs: RwLock::new(logs),
             publishing: Default::default(),
@@ -95,19 +106,56 @@ impl Store {
             failure: Default::default(),
             _lock: lock,
         };
-        store.states().iter().try_for_each(|(id, state)| remove_segments(&store.files, *id, state, |_| true))?;
-        Ok(store)
+        Ok((store, old.is_clean))
     }
 }
 
-fn recover(files: &Files, old: &Checkpoint) -> Result<Checkpoint> {
-    let mut states: BTreeMap<LogId, LogState> =
-        old.logs.iter().map(|(id, state)| (*id, LogState::clone(state))).collect();
-    let (notes, sequence) = journal::read(files, old.cluster_id, old.lap, old.sequence)?;
-    let mut flushed = BTreeMap::new();
-    for note in notes.into_iter().filter(|note| !old.dropped.contains(&note.log)) {
-        if note.position >= states.entry(note.log).or_default().next_position {
-            flushed.insert(note.log, note.position.next());
+type Recovered = (Checkpoint, BTreeMap<LogId, Tail>);
+
+fn recover_directory(files: &Files, options: &Options) -> Result<(Identity, Recovered)> {
+    let (old, root) = (Checkpoint::read(files)?, &options.directory);
+    let (Identity { node_id, controllers, .. }, name) = (&old.identity, root.display());
+    if *node_id != options.node_id {
+        return Err(Error::Refused(format!("{name} belongs to node {node_id}, not node {}", options.node_id)));
+    }
+    // Until it has met a cluster, a node that was given the wrong controllers has nothing to lose.
+    let has_data = old.identity.cluster_id.is_some() || !old.logs.is_empty();
+    if has_data && !controllers.iter().eq(options.controllers.keys()) {
+        let message = format!("{name} belongs to a cluster whose controllers are {controllers:?}: check --controllers");
+        return Err(Error::Refused(message));
+    }
+    if old.lap == 0 {
+        files.disk.create_dir(&files.layout.logs()).at(root)?;
+        [0, 1].into_iter().try_for_each(|lap| files.disk.create(&files.layout.journal(lap)).map(drop)).at(root)?;
+    }
+    // A process that was killed may have left its checkpoint renamed but not durable.
+    files.sync_dir(root)?;
+    let recovered = files.with_reserve(|| recover(files, &old, options))?;
+    Ok((old.identity, recovered))
+}
+
+/// Each log as the checkpoint has it, with how far it is known to be flushed.
+pub(crate) fn checkpointed(files: &Files, checkpoint: &Checkpoint) -> Result<BTreeMap<LogId, Tail>> {
+    let mut tails = BTreeMap::new();
+    let logs = files.layout.logs();
+    for id in files.disk.list(&logs).at(&logs)?.iter().filter_map(|name| LogId::parse(name)) {
+        tails.insert(id, Tail::new(LogState::default()));
+    }
+    for (id, state, flushed) in &checkpoint.logs {
+        tails.entry(*id).insert_entry(Tail::new(LogState::clone(state))).get_mut().flushed = *flushed;
+    }
+    tails.retain(|id, _| !checkpoint.dropped.contains(id) && !checkpoint.identity.lost.contains(id));
+    Ok(tails)
+}
+
+fn recover(files: &Files, old: &Checkpoint, options: &Options) -> Result<Recovered> {
+    let mut tails = checkpointed(files, old)?;
+    let mut lost = old.identity.lost.clone();
+    let (notes, sequence) = journal::read(files, old.identity.disk_id, old.lap, old.sequence)?;
+    for note in notes.into_iter().filter(|note| !old.dropped.contains(&note.log) && !lost.contains(&note.log)) {
+        let tail = tails.entry(note.log).or_insert_with(|| Tail::new(LogState::default()));
+        if note.position >= tail.published.next_position {
+            tail.flushed = tail.flushed.max(note.position.next());
             if !note.entry.is_empty() {
                 let segment =
                     files.segment(note.log, note.segment).or_else(|_| files.create_segment(note.log, note.segment))?;
@@ -115,37 +163,44 @@ fn recover(files: &Files, old: &Checkpoint) -> Result<Checkpoint> {
             }
         }
     }
-    let logs = files.layout.logs();
-    for id in files.disk.list(&logs).at(&logs)?.iter().filter_map(|name| LogId::parse(name)) {
-        if old.dropped.contains(&id) {
-            files.disk.remove(&files.layout.log(id)).at(&logs)?;
-        } else {
-            states.entry(id).or_default();
+    old.dropped.iter().try_for_each(|id| files.remove_log(*id, false))?;
+    for (id, tail) in &mut tails {
+        match read_on(files, *id, tail) {
+            Err(error) if error.is_loss() && options.can_rebuild() => {
+                tracing::error!("this node gives up its replica of log {id}: {error}");
+                lost.insert(*id);
+            }
+            result => result?,
         }
     }
-    let mut grown = Vec::new();
-    for (id, state) in &mut states {
-        let before = state.next_position;
-        read_on(files, *id, state, flushed.get(id).copied().unwrap_or_default())?;
-        grown.push((*id, before));
-    }
     // Nothing is cut until every log is known to be whole.
-    for (id, before) in grown {
-        cut_and_sync(files, id, &states[&id], before)?;
+    tails.retain(|id, _| !lost.contains(id));
+    for (id, tail) in &tails {
+        cut_and_sync(files, *id, &tail.written, tail.published.next_position)?;
     }
-    files.sync_dir(&logs)?;
-    let logs = states.into_iter().filter(|(_, state)| state.active.is_some()).map(|(id, state)| (id, Arc::new(state)));
-    // The new lap is one that no frame, whole or torn, has carried.
-    Ok(Checkpoint { lap: old.lap + 2, sequence, logs: logs.collect(), dropped: Vec::new(), ..*old })
+    files.sync_dir(&files.layout.logs())?;
+    tails.retain(|_, tail| tail.written.active.is_some());
+    let runs = [&old.identity.runs[..], &[options.runtime.random()]].concat();
+    let controllers = options.controllers.keys().copied().collect();
+    let new = Checkpoint {
+        identity: Identity { runs, controllers, is_clean: false, lost, ..old.identity.clone() },
+        // The new lap is one that no frame, whole or torn, has carried.
+        lap: old.lap + 2,
+        sequence,
+        logs: tails.iter().map(|(id, tail)| (*id, tail.published.clone(), tail.flushed)).collect(),
+        dropped: Vec::new(),
+    };
+    Ok((new, tails))
 }
 
 /// Applies the entries after the checkpoint, up to the first that is not whole. That one is a torn tail, unless the
-/// journal says that the log was `flushed` beyond it.
-pub(crate) fn read_on(files: &Files, id: LogId, state: &mut LogState, flushed: Position) -> Result<()> {
-    let (mut base, mut byte) = state.active.as_ref().map_or((Position(0), 0), |segment| (segment.base, segment.bytes));
+/// log was flushed beyond it.
+pub(crate) fn read_on(files: &Files, id: LogId, tail: &mut Tail) -> Result<()> {
+    let (mut base, mut byte) =
+        tail.written.active.as_ref().map_or((Position(0), 0), |segment| (segment.base, segment.bytes));
     let mut blamed = None;
     loop {
-        let before = state.next_position;
+        let before = tail.written.next_position;
         let mut scan = || {
             let segment = files.segment(id, base)?;
             let size = segment.file.size().at(&segment.path)?;
@@ -155,21 +210,31 @@ pub(crate) fn read_on(files: &Files, id: LogId, state: &mut LogState, flushed: P
             }
             let mut reader = SegmentReader::new(segment, byte..size.max(byte), before, SCAN_BYTES);
             while let Some((header, control)) = reader.next_entry()? {
-                state.apply(&header, control);
+                tail.push(header, control);
             }
             Err(reader.damaged("the file ends"))
         };
         let Err::<Infallible, _>(fault) = scan();
-        if !matches!(fault, Error::Damaged { .. } | Error::Io { kind: ErrorKind::NotFound, .. }) {
+        if !fault.is_loss() {
             return Err(fault);
         }
         if blamed.is_none() || matches!(fault, Error::Damaged { .. }) {
             blamed = Some(fault);
         }
-        if base == state.next_position {
-            return blamed.filter(|_| state.next_position < flushed).map_or(Ok(()), Err);
+        if base == tail.written.next_position {
+            break;
         }
-        (base, byte) = (state.next_position, 0);
+        (base, byte) = (tail.written.next_position, 0);
+    }
+    blamed.filter(|_| tail.written.next_position < tail.flushed).map_or(Ok(()), Err)?;
+    tail.flushed = tail.written.next_position;
+    let Some(active) = &tail.written.active else { return Ok(()) };
+    let segment = files.segment(id, active.base)?;
+    match segment.file.size().at(&segment.path)? {
+        size if size < active.bytes => {
+            Err(Error::damaged(&segment.path, format!("it holds {size} bytes of {}", active.bytes)))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -183,9 +248,6 @@ fn cut_and_sync(files: &Files, id: LogId, state: &LogState, before: Position) ->
     remove_segments(files, id, state, |base| base > active.base)?;
     let segment = files.segment(id, active.base)?;
     let size = segment.file.size().at(&segment.path)?;
-    if size < active.bytes {
-        return Err(Error::damaged(&segment.path, format!("it holds {size} bytes of {}", active.bytes)));
-    }
     if size > active.bytes {
         tracing::warn!(
             "cut {} bytes that were never acknowledged from {}",
@@ -207,7 +269,12 @@ fn cut_and_sync(files: &Files, id: LogId, state: &LogState, before: Position) ->
 }
 
 /// Removes those of the chosen segments that the state does not name.
-fn remove_segments(files: &Files, id: LogId, state: &LogState, chosen: impl Fn(Position) -> bool) -> Result<()> {
+pub(super) fn remove_segments(
+    files: &Files,
+    id: LogId,
+    state: &LogState,
+    chosen: impl Fn(Position) -> bool,
+) -> Result<()> {
     let directory = files.layout.log(id);
     let named: BTreeSet<Position> = state.segments().map(|segment| segment.base).collect();
     let names = files.disk.list(&directory).at(&directory)?;

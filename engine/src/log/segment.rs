@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 
 use super::entry::HEADER_BYTES;
 use super::files::SegmentFile;
-use super::{Batch, Control, Header};
+use super::{Control, Entry, Header};
 use crate::error::AtPath;
 use crate::{Error, Position, Result};
 
@@ -67,28 +67,18 @@ impl SegmentReader {
         self.position = self.position.next();
     }
 
-    fn take<T>(&mut self, header: &Header, decode: impl FnOnce(Bytes) -> Result<T, &'static str>) -> Result<T> {
+    pub fn take(&mut self, header: &Header) -> Result<Entry> {
         self.fill(header.entry_bytes() as usize)?;
-        let body = self.buffer.slice(HEADER_BYTES..header.entry_bytes() as usize);
-        if crc32c::crc32c(&body) != header.body_checksum {
-            return Err(self.damaged("an entry fails its checksum"));
-        }
-        let decoded = decode(body).map_err(|cause| self.damaged(cause))?;
+        let entry = Entry { header: *header, body: self.buffer.slice(HEADER_BYTES..header.entry_bytes() as usize) };
+        entry.verify().map_err(|cause| self.damaged(cause))?;
         self.skip(header);
-        Ok(decoded)
+        Ok(entry)
     }
 
-    pub fn take_batch(&mut self, header: &Header) -> Result<Batch> {
-        self.take(header, |body| Batch::decode(*header, body))
-    }
-
-    /// Checks the next entry, of either kind, and returns what applying it needs.
+    /// Checks the next entry, and returns what applying it needs.
     pub fn next_entry(&mut self) -> Result<Option<(Header, Option<Control>)>> {
         let Some(header) = self.peek()? else { return Ok(None) };
-        let control = self.take(&header, |body| {
-            let control = header.is_control.then(|| serde_json::from_slice(&body)).transpose();
-            control.map_err(|_| "a control entry is of a later format version")
-        })?;
+        let control = self.take(&header)?.control().map_err(|cause| self.damaged(cause))?;
         Ok(Some((header, control)))
     }
 }

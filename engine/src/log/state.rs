@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Control, Header, HistoryFile, Outcome};
-use crate::{CommitNumber, Micros, Offset, Position, TxnId};
+use crate::{CommitNumber, Epoch, Micros, Offset, Position, TxnId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Segment {
@@ -24,6 +24,22 @@ pub struct Segment {
 pub(crate) struct OpenBatch {
     pub number: u32,
     pub offsets: Range<Offset>,
+    pub timestamp: Micros,
+}
+
+/// Where and when a batch was appended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Placed {
+    pub first_offset: Offset,
+    pub timestamp: Micros,
+}
+
+/// The epoch of a log's last entry, and the position after it. Two replicas that both pass through it are the same
+/// up to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogEnd {
+    pub epoch: Epoch,
+    pub position: Position,
 }
 
 /// The long lists are shared, so that copying the state for an append is cheap while a reader holds it.
@@ -39,20 +55,21 @@ pub struct LogState {
     pub trimmed_timestamp: Option<Micros>,
     pub last_commit: CommitNumber,
     /// Each leader epoch with its first position, by which a returning replica finds where it diverged.
-    pub epochs: Arc<Vec<(u32, Position)>>,
+    pub epochs: Arc<Vec<(Epoch, Position)>>,
+    /// Where the last leader that was elected out of sync took over.
+    pub unclean_offset: Option<Offset>,
     pub closed: Arc<Vec<Segment>>,
     pub active: Option<Segment>,
     pub history: Arc<Vec<HistoryFile>>,
     pub(crate) open: BTreeMap<TxnId, Vec<OpenBatch>>,
     /// Sorted, and never overlapping.
     pub(crate) aborted: Arc<Vec<Range<Offset>>>,
-    /// Shared by all copies that name the same files. It is replaced when a file leaves.
-    #[serde(skip)]
-    pub(crate) pin: Arc<()>,
+    /// Each writer's last batch. A node reuses its writers' ids, so there are no more than it has had connections.
+    pub(crate) writers: Arc<BTreeMap<u64, (u64, Placed)>>,
 }
 
 /// Files that a state no longer names.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Released {
     pub segments: Vec<Position>,
     /// Each with its first offset.
@@ -73,6 +90,26 @@ impl Released {
 impl LogState {
     pub fn segments(&self) -> impl DoubleEndedIterator<Item = &Segment> {
         self.closed.iter().chain(&self.active)
+    }
+
+    pub fn end(&self) -> LogEnd {
+        LogEnd { epoch: self.epochs.last().map_or(0, |(epoch, _)| *epoch), position: self.next_position }
+    }
+
+    pub(crate) fn passes_through(&self, end: LogEnd) -> bool {
+        let before = &self.epochs[..self.epochs.partition_point(|(_, first)| *first < end.position)];
+        end.position <= self.next_position && before.last().map_or(0, |(epoch, _)| *epoch) == end.epoch
+    }
+
+    /// Entries from this position on are in local segments.
+    pub(crate) fn local_position(&self) -> Position {
+        self.segments().next().map_or(self.next_position, |segment| segment.base)
+    }
+
+    /// The last segment that `has_begun` holds for.
+    pub(crate) fn last_segment(&self, has_begun: impl Fn(&Segment) -> bool) -> Option<&Segment> {
+        let closed = || self.closed[..self.closed.partition_point(&has_begun)].last();
+        self.active.as_ref().filter(|active| has_begun(active)).or_else(closed)
     }
 
     /// Rows from this offset on are in local segments.
@@ -112,7 +149,7 @@ impl LogState {
         }))
     }
 
-    pub(crate) fn apply(&mut self, header: &Header, control: Option<Control>) -> Released {
+    pub(crate) fn apply(&mut self, header: &Header, control: Option<&Control>) -> Released {
         let offsets = header.first_offset..header.end_offset();
         if header.starts_segment
             && let Some(closed) = self.active.take()
@@ -141,14 +178,22 @@ impl LogState {
         self.end_offset = offsets.end;
         self.last_timestamp = header.timestamp;
         self.last_commit = self.last_commit.max(header.commit);
+        let (first_offset, timestamp) = (header.first_offset, header.timestamp);
+        if let (writer @ 1.., counter) = header.writer {
+            Arc::make_mut(&mut self.writers).insert(writer, (counter, Placed { first_offset, timestamp }));
+        }
         if let Some(txn) = header.txn {
-            self.open.entry(txn).or_default().push(OpenBatch { number: header.batch_number, offsets });
+            self.open.entry(txn).or_default().push(OpenBatch { number: header.batch_number, offsets, timestamp });
         }
         match control {
-            None | Some(Control::Roll) => Released::default(),
-            Some(Control::Marker { txn, outcome }) => self.close_transaction(txn, &outcome),
-            Some(Control::Publish { end_offset, file }) => self.publish(end_offset, file),
-            Some(Control::Trim { start_offset }) => self.trim(start_offset),
+            None | Some(Control::Roll | Control::Lead { is_unclean: false }) => Released::default(),
+            Some(Control::Lead { is_unclean: true }) => {
+                self.unclean_offset = Some(first_offset);
+                Released::default()
+            }
+            Some(Control::Marker { txn, outcome }) => self.close_transaction(*txn, outcome),
+            Some(Control::Publish { end_offset, file }) => self.publish(*end_offset, file.clone()),
+            Some(Control::Trim { start_offset }) => self.trim(*start_offset),
         }
     }
 

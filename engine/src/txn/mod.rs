@@ -1,52 +1,43 @@
-//! Atomic writes across logs.
+//! Writes, and atomic writes across logs.
 //!
-//! A transaction of one batch commits by appending it. Any other appends its batches as undecided, waits until they
-//! are durable, and appends one *decision* to the transaction log. That is the commit point. Markers then carry the
-//! outcome to each log, and until they are published readers look it up in the [`Registry`]. Changes to metadata are
-//! prepared in the controller before the decision and finished after it.
+//! A write of one batch commits by being appended. Any other appends its batches as undecided, waits until they are
+//! published, and has the [coordinator], which is the leader of the transaction log, append one *decision*. That is the
+//! commit point. The coordinator then carries the outcome to each log as a marker, and until the markers are published
+//! it tells readers itself. Changes to metadata are prepared in the controller before the decision and finished after.
 //!
-//! An abort needs no decision: recovery aborts every open transaction that has none.
+//! An abort needs no decision. The transaction's node sends the markers, and whatever it misses, the [resolver] finds.
 
-mod registry;
+mod coordinator;
+mod owner;
+mod produce;
+mod resolver;
 mod transaction;
-
-use std::collections::HashMap;
-use std::ops::Range;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use registry::Quiet;
-pub(crate) use registry::Registry;
-pub use transaction::{Acks, Target, Transaction};
+pub(crate) use coordinator::{Coordinator, Cut, Decide};
+pub(crate) use owner::Owner;
+pub use owner::{OpenTransaction, Writer};
+pub use transaction::Transaction;
 
-use crate::log::{Header, Outcome, Store};
-use crate::{CommitNumber, LogId, Result, TxnId};
+use crate::LogId;
 
-const SEGMENT_BYTES: u64 = 1 << 20;
-
-/// A row of the transaction log, stored as JSON.
-#[derive(Serialize, Deserialize)]
-struct Decision {
-    txn: TxnId,
-    /// The logs that need a marker.
-    logs: Vec<LogId>,
-    undone: Vec<Range<u32>>,
+/// Where a batch goes, with the settings of its topic as the writer sees them.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Target {
+    pub log: LogId,
+    pub segment_bytes: u64,
+    pub fsync: bool,
+    /// The topic's `constraints` when the rows were checked.
+    pub constraints: u32,
 }
 
-impl Decision {
-    fn outcome(self, stored_in: &Header) -> Outcome {
-        Outcome::Committed { commit: CommitNumber(stored_in.position.next().0), undone: self.undone }
-    }
-}
-
-/// The commits that the transaction log still holds.
-pub(crate) fn read_decisions(store: &Arc<Store>) -> Result<HashMap<TxnId, Outcome>> {
-    let mut outcomes = HashMap::new();
-    store.view(LogId::DECISIONS).for_each_row(|header, row| {
-        let decision: Decision = serde_json::from_slice(row).map_err(|fault| fault.to_string())?;
-        outcomes.insert(decision.txn, decision.outcome(header));
-        Ok(())
-    })?;
-    Ok(outcomes)
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Acks {
+    /// Return once the batch is published.
+    All,
+    /// Return once the leader has appended it.
+    Leader,
+    /// Return once it is on its way to the leader.
+    None,
 }

@@ -1,72 +1,68 @@
 //! One writer's transaction.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Decision, SEGMENT_BYTES};
+use futures::future::join_all;
+
+use super::{Acks, Decide, OpenTransaction, Target, Writer};
 use crate::controller::{Change, Command};
-use crate::log::{Appended, BatchBuilder, Compression, Draft, Flush, Header, Outcome, Record};
-use crate::{CommitNumber, Engine, Error, LogId, Result, TxnId};
+use crate::log::{Entry, Outcome, Placed};
+use crate::replica::Append;
+use crate::rpc::{Attempt, Op};
+use crate::{CommitNumber, Engine, Error, LogId, Micros, Result, SECOND, TopicId, TxnId};
 
-/// How far a writer may run ahead of the disk.
-const MAX_UNFLUSHED_BYTES: u64 = 32 << 20;
+/// How far a writer may run ahead of the replicas.
+const MAX_UNCONFIRMED_BYTES: u64 = 32 << 20;
 
-/// Where a batch goes, with the settings of its topic as the writer sees them.
-#[derive(Clone, Copy, Debug)]
-pub struct Target {
-    pub log: LogId,
-    pub segment_bytes: u64,
-    pub fsync: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Acks {
-    /// Return once the batch is published.
-    All,
-    /// Return once it is appended.
-    Leader,
-}
-
-impl Engine {
-    /// Appends a batch that commits by itself.
-    pub async fn produce(&self, target: Target, mut batch: Draft, acks: Acks) -> Result<Header> {
-        self.check_live(target.log)?;
-        batch.header.commit = CommitNumber(self.store.log(LogId::DECISIONS).state().next_position.0);
-        let flush = if target.fsync { Flush::Now } else { Flush::Skip };
-        let appended = self.store.append(target.log, batch, target.segment_bytes, flush)?;
-        if acks == Acks::Leader && self.store.queued_bytes() < MAX_UNFLUSHED_BYTES {
-            return Ok(appended.header);
-        }
-        appended.published().await
-    }
-
-    fn check_live(&self, log: LogId) -> Result<()> {
-        if self.controller.metadata.borrow().is_gone(log.topic) { Err(Error::TopicDropped) } else { Ok(()) }
-    }
-
-    pub fn begin(self: &Arc<Self>) -> Transaction {
-        Transaction {
-            engine: self.clone(),
-            id: self.next_txn_id(),
-            logs: BTreeSet::new(),
-            undone: Vec::new(),
-            unflushed: VecDeque::new(),
-            unflushed_bytes: 0,
-            may_be_decided: false,
-        }
-    }
+/// A batch that is not known to be published. It is kept to be sent again.
+struct Unconfirmed {
+    number: u32,
+    log: LogId,
+    bytes: u64,
+    op: Arc<Op>,
+    attempt: Option<Attempt>,
 }
 
 /// Dropping it aborts it.
 pub struct Transaction {
-    engine: Arc<Engine>,
+    writer: Arc<Writer>,
     id: TxnId,
-    logs: BTreeSet<LogId>,
+    /// How long each step waits for a leader.
+    pub patience: Micros,
+    /// The numbers of the batches in each log, but for those undone.
+    batches: BTreeMap<LogId, Vec<u32>>,
+    /// For each topic, its `constraints` when the first batch was checked, and that batch's number.
+    constraints: BTreeMap<TopicId, (u32, u32)>,
     undone: Vec<Range<u32>>,
-    unflushed: VecDeque<Appended>,
-    unflushed_bytes: u64,
+    unconfirmed: VecDeque<Unconfirmed>,
+    unconfirmed_bytes: u64,
+    placed: BTreeMap<u32, Placed>,
+    is_prepared: bool,
     may_be_decided: bool,
+}
+
+impl Writer {
+    pub async fn begin(self: &Arc<Self>, started_at: Micros, patience: Micros) -> Result<Transaction> {
+        let id = TxnId(self.engine.owner.next_number(self.engine.wait_for_incarnation(patience).await?));
+        let open = OpenTransaction { id, label: self.label, started_at, logs: Default::default() };
+        self.engine.owner.open.lock().insert(id, open);
+        let (batches, constraints, undone, unconfirmed, placed) = Default::default();
+        Ok(Transaction {
+            writer: self.clone(),
+            id,
+            patience,
+            batches,
+            constraints,
+            undone,
+            unconfirmed,
+            unconfirmed_bytes: 0,
+            placed,
+            is_prepared: false,
+            may_be_decided: false,
+        })
+    }
 }
 
 impl Transaction {
@@ -74,94 +70,142 @@ impl Transaction {
         self.id
     }
 
+    pub(crate) fn is_prepared(&self) -> bool {
+        self.is_prepared
+    }
+
     /// What its own reads take its outcome to be.
-    pub(crate) fn as_committed(&self) -> (TxnId, Outcome) {
-        (self.id, Outcome::Committed { commit: CommitNumber::default(), undone: self.undone.clone() })
+    pub(crate) fn as_committed(&self) -> Outcome {
+        Outcome::Committed { commit: CommitNumber::default(), undone: self.undone.clone() }
     }
 
     /// Waits until a batch may be sent to `log`. It is safe to give up waiting.
     pub async fn make_room(&mut self, log: LogId) -> Result<()> {
-        if !self.logs.contains(&log) {
-            if self.logs.last().is_none_or(|last| last.topic != log.topic) {
-                self.engine.registry.enter(self.id, log.topic).await;
-            }
-            self.logs.insert(log);
+        if !self.constraints.contains_key(&log.topic) {
+            self.writer.engine.wait_until_unbarred(log.topic).await;
         }
-        self.wait_for_flush(MAX_UNFLUSHED_BYTES).await
+        self.confirm(MAX_UNCONFIRMED_BYTES).await
     }
 
-    /// Appends a batch as undecided, after [`Self::make_room`]. It is flushed whatever the topic's `fsync`, so that a
-    /// power cut cannot leave half of a commit.
-    pub fn send(&mut self, target: Target, mut batch: Draft, batch_number: u32) -> Result<Header> {
-        debug_assert!(self.logs.contains(&target.log));
-        self.engine.check_live(target.log)?;
-        (batch.header.txn, batch.header.batch_number) = (Some(self.id), batch_number);
-        let appended = self.engine.store.append(target.log, batch, target.segment_bytes, Flush::Now)?;
-        let header = appended.header;
-        self.unflushed_bytes += header.entry_bytes();
-        self.unflushed.push_back(appended);
-        Ok(header)
+    /// Sends a batch as undecided, after [`Self::make_room`]. Numbers must grow within a log.
+    pub fn send(&mut self, target: Target, mut entry: Entry, number: u32) {
+        let (engine, log, bytes) = (&self.writer.engine, target.log, entry.header.entry_bytes());
+        (entry.header.txn, entry.header.batch_number) = (Some(self.id), number);
+        entry.header.writer = self.writer.stamp(log, self.id.owner());
+        let earlier = self.batches.entry(log).or_insert_with(|| {
+            engine.owner.open.lock().entry(self.id).and_modify(|open| _ = open.logs.insert(log));
+            Vec::new()
+        });
+        let op = Arc::new(Op::Append(Append { target, entry, previous: earlier.last().copied(), acks: Acks::All }));
+        earlier.push(number);
+        let checked = self.constraints.entry(log.topic).or_insert((target.constraints, number));
+        *checked = (target.constraints, number).min(*checked);
+        self.unconfirmed_bytes += bytes;
+        self.unconfirmed.push_back(Unconfirmed { number, log, bytes, attempt: engine.attempt(log, &op).ok(), op });
     }
 
-    /// Returns once all that was sent is durable, and so visible to this transaction's own reads.
+    /// Returns once all that was sent is published, and so visible to this transaction's own reads.
     pub async fn flush(&mut self) -> Result<()> {
-        self.wait_for_flush(0).await
+        self.confirm(0).await
     }
 
-    async fn wait_for_flush(&mut self, most_bytes: u64) -> Result<()> {
-        while self.unflushed_bytes > most_bytes
-            && let Some(oldest) = self.unflushed.front_mut()
+    /// A batch that fails stays first in line, until it is undone or a later call gets it through.
+    async fn confirm(&mut self, most_bytes: u64) -> Result<()> {
+        while self.unconfirmed_bytes > most_bytes
+            && let Some(Unconfirmed { number, log, bytes, op, attempt }) = self.unconfirmed.front_mut()
         {
-            let published = oldest.wait().await;
-            self.unflushed_bytes -= oldest.header.entry_bytes();
-            self.unflushed.pop_front();
-            published.map_err(Error::before_decision)?;
+            let placed = self.writer.engine.pursue(*log, op, attempt, self.patience).await;
+            self.placed.insert(*number, placed.map_err(Error::before_decision)?);
+            self.unconfirmed_bytes -= *bytes;
+            self.unconfirmed.pop_front();
         }
         Ok(())
     }
 
-    /// Rolls back the batches with these numbers.
-    pub fn undo(&mut self, batch_numbers: Range<u32>) {
-        self.undone.retain(|earlier| earlier.start < batch_numbers.start);
-        self.undone.push(batch_numbers);
+    /// Where the batches went that were confirmed since the last call.
+    pub fn take_placed(&mut self) -> BTreeMap<u32, Placed> {
+        std::mem::take(&mut self.placed)
     }
 
-    /// Commits the rows and `changes` together. If this future is dropped once the decision is appended, the
-    /// transaction stays open until a restart settles it, so run it to the end.
-    pub async fn commit(mut self, changes: Vec<Change>) -> Result<()> {
-        let (engine, txn) = (self.engine.clone(), self.id);
+    /// Rolls back the batches with these numbers, which are the latest.
+    pub fn undo(&mut self, numbers: Range<u32>) {
+        self.batches.values_mut().for_each(|batches| batches.retain(|number| !numbers.contains(number)));
+        self.constraints.retain(|_, (_, first)| !numbers.contains(first));
+        self.unconfirmed.retain(|batch| !numbers.contains(&batch.number));
+        self.unconfirmed_bytes = self.unconfirmed.iter().map(|batch| batch.bytes).sum();
+        self.undone.retain(|earlier| earlier.start < numbers.start);
+        self.undone.push(numbers);
+    }
+
+    /// Makes `changes` part of the commit. From here on, others' rows that a new constraint has not checked wait, and
+    /// this transaction's reads see all that came before.
+    pub async fn prepare(&mut self, changes: Vec<Change>) -> Result<()> {
         self.flush().await?;
-        engine.registry.keep_decisions_from(txn, &engine.store);
-        let has_changes = !changes.is_empty();
-        if has_changes {
-            engine.controller.propose(Command::Prepare { txn, changes }).await.map_err(Error::before_decision)?;
-        }
-        let decided = self.decide().await;
-        drop(self);
-        if has_changes && let Err(error) = engine.finish_prepared().await {
-            tracing::warn!("a transaction's changes to metadata will be finished later: {error}");
-        }
-        decided
+        self.is_prepared = true;
+        let prepared = self.writer.engine.propose(Command::Prepare { txn: self.id, changes }, self.patience).await;
+        prepared.map(drop).map_err(Error::before_decision)
     }
 
-    async fn decide(&mut self) -> Result<()> {
-        let decision =
-            Decision { txn: self.id, logs: self.logs.iter().copied().collect(), undone: self.undone.clone() };
-        let mut batch = BatchBuilder::with_capacity(0);
-        batch.push(Record { row: &serde_json::to_vec(&decision).expect("plain data serializes"), ..Record::default() });
-        let store = &self.engine.store;
-        let appended = store.append(LogId::DECISIONS, batch.finish(Compression::None, 0), SEGMENT_BYTES, Flush::Now)?;
+    /// Returns what [`Self::take_placed`] would. Run this future to its end.
+    pub async fn commit(mut self) -> Result<BTreeMap<u32, Placed>> {
+        let (engine, txn) = (self.writer.engine.clone(), self.id);
+        self.flush().await?;
+        let logs = self.batches.keys().copied().collect();
+        let constraints = self.constraints.iter().map(|(topic, (constraints, _))| (*topic, *constraints)).collect();
+        let op = Arc::new(Op::Decide(Decide { txn, logs, undone: self.undone.clone(), constraints }));
         self.may_be_decided = true;
-        let header = appended.published().await?;
-        self.engine.registry.decide(store, self.id, decision.outcome(&header), &self.logs);
-        Ok(())
+        match engine.pursue(LogId::DECISIONS, &op, &mut None, self.patience).await {
+            Ok(commit) => engine.owner.note_commit(commit),
+            Err(error @ Error::OutcomeUnknown(_)) => {
+                engine.spawn(engine.clone().insist(txn, op));
+                return Err(error);
+            }
+            Err(error) => {
+                self.may_be_decided = false;
+                return Err(error);
+            }
+        }
+        engine.owner.open.lock().remove(&txn);
+        if self.is_prepared {
+            match engine.propose(Command::Finish { txn, commit: true }, self.patience).await {
+                Ok(_) => engine.announce().await,
+                Err(error) => tracing::warn!("a transaction's changes to metadata will be finished later: {error}"),
+            }
+        }
+        Ok(self.take_placed())
+    }
+}
+
+impl Engine {
+    /// A request for a decision may still arrive, so the transaction stays open until the coordinator has taken one
+    /// or will take none.
+    async fn insist(self: Arc<Self>, txn: TxnId, op: Arc<Op>) {
+        loop {
+            let decided = self.pursue::<CommitNumber>(LogId::DECISIONS, &op, &mut None, SECOND).await;
+            if let Ok(_) | Err(Error::Abandoned | Error::Conflict(_)) = decided.map_err(Error::before_decision) {
+                self.owner.open.lock().remove(&txn);
+                return;
+            }
+            self.runtime.sleep(SECOND / 10).await;
+        }
     }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        if !self.may_be_decided {
-            self.engine.registry.decide(&self.engine.store, self.id, Outcome::Aborted, &self.logs);
+        if self.may_be_decided {
+            return;
         }
+        let (engine, txn, is_prepared) = (self.writer.engine.clone(), self.id, self.is_prepared);
+        let (logs, aborting) = (std::mem::take(&mut self.batches), self.writer.aborting.clone().try_read_owned());
+        engine.owner.open.lock().remove(&txn);
+        self.writer.engine.spawn(async move {
+            let mark = |log| engine.at_leader::<()>(log, Op::Mark(vec![(txn, Outcome::Aborted)]), SECOND);
+            join_all(logs.into_keys().map(mark)).await;
+            if is_prepared {
+                drop(engine.propose(Command::Finish { txn, commit: false }, SECOND).await);
+            }
+            drop(aborting);
+        });
     }
 }

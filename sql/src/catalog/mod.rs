@@ -11,7 +11,6 @@ use millrace_engine::controller::{self, Change, Metadata};
 use millrace_engine::{LogId, TopicId};
 use millrace_types::{Column, Error, Result, SqlState};
 pub use schema::{Check, ColumnDef, ColumnRef, Schema};
-use tokio::sync::RwLock;
 
 use crate::dialect::Name;
 
@@ -21,8 +20,6 @@ pub const PUBLIC: &str = "public";
 pub struct Topic {
     pub stored: Arc<controller::Topic>,
     pub schema: Schema,
-    /// Shared by a topic's committed versions. A commit holds it for reading, unless it adds a constraint.
-    pub commit_lock: Arc<RwLock<()>>,
     batches_without_key: AtomicU32,
 }
 
@@ -35,20 +32,19 @@ impl std::ops::Deref for Topic {
 }
 
 impl Topic {
-    fn parse(stored: &Arc<controller::Topic>, commit_lock: Arc<RwLock<()>>) -> Result<Self> {
+    fn parse(stored: &Arc<controller::Topic>) -> Result<Self> {
         let unreadable =
             |cause| SqlState::DATA_CORRUPTED.error(format!("the schema of \"{}\" is unreadable: {cause}", stored.name));
         Ok(Self {
             schema: serde_json::from_value(stored.schema.clone()).map_err(unreadable)?,
             stored: stored.clone(),
-            commit_lock,
             batches_without_key: AtomicU32::new(0),
         })
     }
 
     pub fn new(mut stored: controller::Topic, schema: Schema) -> Self {
         stored.schema = serde_json::to_value(&schema).expect("plain data serializes");
-        Self { stored: Arc::new(stored), schema, commit_lock: Arc::default(), batches_without_key: AtomicU32::new(0) }
+        Self { stored: Arc::new(stored), schema, batches_without_key: AtomicU32::new(0) }
     }
 
     pub fn logs(&self) -> impl Iterator<Item = LogId> + use<> {
@@ -83,12 +79,10 @@ impl Committed {
     /// The catalog for `metadata`, sharing this one's topics where they have not changed.
     pub fn updated(&self, metadata: Arc<Metadata>) -> Result<Self> {
         let mut next = Self { metadata: metadata.clone(), ..Self::default() };
-        for (id, stored) in &metadata.topics {
+        for (id, stored) in metadata.topics.iter() {
             let topic = match self.by_id.get(id) {
                 Some(known) if known.version == stored.version => known.clone(),
-                known => {
-                    Arc::new(Topic::parse(stored, known.map(|known| known.commit_lock.clone()).unwrap_or_default())?)
-                }
+                _ => Arc::new(Topic::parse(stored)?),
             };
             next.by_name.insert(topic.name.clone(), topic.clone());
             next.by_id.insert(*id, topic);

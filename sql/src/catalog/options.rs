@@ -1,6 +1,6 @@
 //! The options of `CREATE TOPIC … WITH` and `ALTER TOPIC … SET`.
 
-use millrace_engine::controller::TopicConfig;
+use millrace_engine::controller::{Metadata, Replication, TopicConfig};
 use millrace_engine::log::Compression;
 use millrace_types::{Context, Error, Result, Scalar, SqlState, parse_text};
 
@@ -18,8 +18,30 @@ pub fn parse_bool(text: &str) -> Option<bool> {
     parse_text(Scalar::Bool.into(), text, &Context::default(), &mut byte).ok().map(|()| byte == [1])
 }
 
+pub fn defaults(metadata: &Metadata) -> TopicConfig {
+    let controllers = metadata.cluster.as_ref().map_or(1, |cluster| cluster.controllers.len());
+    TopicConfig { replication: Replication::of(controllers.min(3) as u32), ..TopicConfig::default() }
+}
+
+/// Checks the options that depend on each other, or on the cluster.
+pub fn check(config: &TopicConfig, metadata: &Metadata) -> Result<()> {
+    let (Replication { replicas, min_in_sync, .. }, nodes) = (config.replication, metadata.nodes.len());
+    let fault = match replicas {
+        _ if replicas as usize > nodes => format!("replicas is {replicas}, but the cluster's nodes number {nodes}"),
+        _ if min_in_sync > replicas => format!("min_in_sync is {min_in_sync}, but replicas is {replicas}"),
+        _ => return Ok(()),
+    };
+    Err(SqlState::INVALID_PARAMETER_VALUE.error(fault))
+}
+
 /// Sets an option, or with no value, resets it.
-pub fn apply(config: &mut TopicConfig, schema: &mut Schema, name: &str, value: Option<&str>) -> Result<()> {
+pub fn apply(
+    config: &mut TopicConfig,
+    schema: &mut Schema,
+    default: &TopicConfig,
+    name: &str,
+    value: Option<&str>,
+) -> Result<()> {
     fn parsed<T>(
         name: &str,
         value: Option<&str>,
@@ -41,9 +63,10 @@ pub fn apply(config: &mut TopicConfig, schema: &mut Schema, name: &str, value: O
         })
     };
     let flag = || parsed(name, value, "true or false", parse_bool);
-    let default = TopicConfig::default();
-    let alone = |fits: bool| {
-        let hint = "A node keeps one replica of each partition, and removes rows by retention only.";
+    let count = || parsed(name, value, "a number from 1", |text| text.parse::<u32>().ok().filter(|count| *count > 0));
+    let replication = &mut config.replication;
+    let unless_compacted = |fits: bool| {
+        let hint = "Rows are removed by retention only.";
         if fits { Ok(()) } else { Err(Error::unsupported(format!("{name} = {}", value.unwrap_or_default()), hint)) }
     };
     match name {
@@ -68,19 +91,24 @@ pub fn apply(config: &mut TopicConfig, schema: &mut Schema, name: &str, value: O
             };
             config.compression = parsed(name, value, "'none', 'lz4' or 'zstd'", codec)?.unwrap_or(default.compression);
         }
-        "replicas" | "min_in_sync" => {
-            let count =
-                parsed(name, value, "a number from 1", |text| text.parse::<u32>().ok().filter(|count| *count > 0))?;
-            alone(count.is_none_or(|count| count == 1))?;
+        "replicas" => {
+            let replicas = count()?.unwrap_or(default.replication.replicas);
+            if std::mem::replace(&mut replication.replicas, replicas) != replicas {
+                replication.min_in_sync = Replication::of(replicas).min_in_sync;
+            }
         }
+        "min_in_sync" => {
+            replication.min_in_sync = count()?.unwrap_or(Replication::of(replication.replicas).min_in_sync)
+        }
+        "replica_lag" => replication.replica_lag = time()?.unwrap_or(default.replication.replica_lag),
+        "unclean_election" => replication.unclean_election = flag()?.unwrap_or(default.replication.unclean_election),
         "cleanup" => {
             let policy = parsed(name, value, "'delete' or 'compact'", |text| {
                 ["delete", "compact"].into_iter().find(|known| *known == text)
             })?;
-            alone(policy != Some("compact"))?;
+            unless_compacted(policy != Some("compact"))?;
         }
-        "unclean_election" => alone(flag()? != Some(true))?,
-        "replica_lag" | "tombstone_retention" | "ttl" => alone(time()?.is_none())?,
+        "tombstone_retention" | "ttl" => unless_compacted(time()?.is_none())?,
         _ => return Err(SqlState::INVALID_PARAMETER_VALUE.error(format!("unrecognized parameter \"{name}\""))),
     }
     Ok(())

@@ -11,8 +11,6 @@ use serde::{Deserialize, Serialize};
 pub struct Schema {
     /// Counts changes to the slots. Each batch records the one that it was written with.
     pub version: u32,
-    /// Counts the constraints added after creation, which rows written before them have not been checked against.
-    pub tightened: u32,
     pub slots: Vec<ColumnDef>,
     pub key: Vec<usize>,
     pub checks: Vec<Check>,

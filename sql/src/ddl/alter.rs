@@ -10,6 +10,7 @@ use millrace_types::{Error, Result, SqlState};
 use super::{Work, already_exists, skip_if};
 use crate::catalog::{Check, ColumnDef, ColumnRef, Schema, Topic, options};
 use crate::dialect::{self, Alteration, CheckSpec, ColumnSpec, Statement, TopicOption, quote};
+use crate::error::ToSql;
 use crate::query::{self, Env, Input};
 use crate::session::Severity;
 use crate::write::{DefaultValue, compile_check};
@@ -92,16 +93,25 @@ impl Draft {
         Ok(())
     }
 
-    pub fn set_options(&mut self, given: &[TopicOption]) -> Result<()> {
+    pub fn set_options(&mut self, env: &Env, given: &[TopicOption]) -> Result<()> {
+        let (metadata, mut given) = (&env.catalog.committed.metadata, given.to_vec());
+        // The default of `min_in_sync` follows from it.
+        given.sort_by_key(|(name, _)| name != "replicas");
         for (index, (name, value)) in given.iter().enumerate() {
             if given[..index].iter().any(|(earlier, _)| earlier == name) {
                 return Err(
                     SqlState::INVALID_PARAMETER_VALUE.error(format!("parameter \"{name}\" specified more than once"))
                 );
             }
-            options::apply(&mut self.stored.config, &mut self.schema, name, value.as_deref())?;
+            options::apply(
+                &mut self.stored.config,
+                &mut self.schema,
+                &options::defaults(metadata),
+                name,
+                value.as_deref(),
+            )?;
         }
-        Ok(())
+        options::check(&self.stored.config, metadata)
     }
 
     /// Old rows read an added column as the value that its default has now.
@@ -141,7 +151,11 @@ impl Draft {
 
     fn change_options(&mut self, env: &Env, given: &[TopicOption]) -> Result<()> {
         let (partitions, key) = (self.stored.config.partitions, self.schema.key.clone());
-        self.set_options(given)?;
+        let replicas = self.stored.config.replication.replicas;
+        self.set_options(env, given)?;
+        if self.stored.config.replication.replicas != replicas {
+            return Err(Error::unsupported("changing replicas", "Create a new topic, and copy the rows to it."));
+        }
         let now = self.stored.config.partitions;
         if now < partitions {
             return Err(SqlState::INVALID_PARAMETER_VALUE
@@ -232,8 +246,11 @@ impl Work {
     pub(super) async fn alter(&mut self, mut env: Env, topic: Arc<Topic>, actions: &[Alteration]) -> Result<()> {
         let mut draft = Draft::of(&topic);
         actions.iter().try_for_each(|action| draft.apply(&env, action))?;
-        draft.schema.tightened += u32::from(!draft.new_constraints(&topic.schema).is_empty());
-        let altered = draft.finish();
+        draft.stored.constraints += u32::from(!draft.new_constraints(&topic.schema).is_empty());
+        let (altered, engine) = (draft.finish(), &env.database.engine);
+        if altered.config.partitions > topic.config.partitions {
+            engine.place_partitions(topic.id, altered.config.partitions, env.settings.patience).await.sql()?;
+        }
         self.edits.put(topic.id, Some(&topic), Some(altered.clone()));
         env.catalog.edits = self.edits.clone();
         self.check_rows(&env, &topic, &altered).await

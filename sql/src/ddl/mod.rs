@@ -3,17 +3,17 @@
 
 mod alter;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use alter::Draft;
-use millrace_engine::controller::{self, TopicConfig};
-use millrace_engine::log::Header;
-use millrace_engine::txn::{Acks, Transaction};
-use millrace_engine::{Error as EngineError, LogId, Reservation};
+use millrace_engine::LogId;
+use millrace_engine::controller::{self, Reservation};
+use millrace_engine::log::Placed;
+use millrace_engine::txn::Acks;
 use millrace_types::{Error, Result, SqlState};
 
-use crate::catalog::{Edits, PUBLIC, Schema, Topic};
+use crate::catalog::{Edits, PUBLIC, Schema, Topic, options};
 use crate::dialect::{CheckSpec, ColumnSpec, Ddl, Name, TopicOption};
 use crate::error::ToSql;
 use crate::query::Env;
@@ -91,14 +91,8 @@ impl Work {
                 return Err(SqlState::INVALID_SCHEMA_NAME.error(format!("schema \"{schema}\" does not exist")));
             }
         }
-        let stored = controller::Topic {
-            id: Default::default(),
-            name: name.name.clone(),
-            version: 0,
-            config: TopicConfig::default(),
-            truncated: Vec::new(),
-            schema: Default::default(),
-        };
+        let config = options::defaults(&env.catalog.committed.metadata);
+        let stored = controller::Topic { name: name.name.clone(), config, ..Default::default() };
         let mut draft = Draft { stored, schema: Schema::default() };
         columns.iter().try_for_each(|column| draft.add_column(env, column).map(drop))?;
         columns
@@ -106,8 +100,9 @@ impl Work {
             .flat_map(|column| &column.checks)
             .chain(checks)
             .try_for_each(|check| draft.add_check(env, check))?;
-        draft.set_options(options)?;
-        let reservation = env.database.engine.reserve_topic().await.sql()?;
+        draft.set_options(env, options)?;
+        let reservation =
+            env.database.engine.reserve_topic(draft.stored.config.clone(), env.settings.patience).await.sql()?;
         draft.stored.id = reservation.id;
         self.edits.put(reservation.id, None, Some(draft.finish()));
         self.reservations.push(reservation);
@@ -122,25 +117,23 @@ impl Work {
         if ids.iter().any(|id| self.writes.touches(*id)) {
             self.writes.flush().await?;
         }
-        let quiet = engine.quiet(&ids, self.writes.transaction().map(Transaction::id));
+        let logs: Vec<LogId> = topics.iter().flat_map(|topic| topic.logs()).collect();
+        let quiet = engine.quiet_snapshot(&logs, self.writes.reader());
         let quiet = tokio::time::timeout(env.settings.lock_timeout(), quiet).await.map_err(|_| {
             let error = SqlState::LOCK_NOT_AVAILABLE.error("could not truncate: another transaction is still writing");
             error.with_hint("The wait is lock_timeout, or unavailable_timeout if that is 0.")
         })?;
-        engine.store.barrier().await.map_err(EngineError::before_decision).sql()?;
-        let logs: Vec<LogId> = topics.iter().flat_map(|topic| topic.logs()).collect();
-        let mut views = engine.snapshot(&logs, self.writes.transaction()).await.sql()?.views.into_iter();
-        drop(quiet);
-        // This flushes the rows below the cut. If a power cut took them, new rows would get offsets that it hides.
-        engine.close_segments(|topic| ids.contains(&topic)).await.map_err(EngineError::before_decision).sql()?;
+        let mut views = quiet.sql()?.views.into_iter();
+        // This flushes the rows below the cut, so that a power cut cannot bring the logs' ends back before it.
+        engine.close_segments(&logs, env.settings.patience).await.sql()?;
         let mut removed = 0;
         for topic in topics {
             let mut draft = Draft::of(&topic);
             draft.stored.truncated.clear();
             for mut view in views.by_ref().take(topic.config.partitions as usize) {
                 view.hide_truncated(&topic);
-                removed += view.count(view.start_offset..view.state.end_offset);
-                draft.stored.truncated.push(view.state.end_offset);
+                removed += view.count(view.start_offset..view.end_offset);
+                draft.stored.truncated.push(view.end_offset);
             }
             self.edits.put(topic.id, Some(&topic), Some(draft.finish()));
         }
@@ -151,26 +144,20 @@ impl Work {
     ///
     /// A commit that adds a constraint keeps the topic's other commits out while it checks the rows once more. Those
     /// that waited then see the constraint, and fail.
-    pub async fn commit(mut self, env: &Env, acks: Acks) -> Result<BTreeMap<u32, Header>> {
+    pub async fn commit(mut self, env: &Env, acks: Acks) -> Result<BTreeMap<u32, Placed>> {
         let committed = &env.catalog.committed;
         let tightened = self.edits.topics().filter_map(|new| {
-            let old = committed.get(new.id).filter(|old| old.schema.tightened < new.schema.tightened)?;
-            Some((new.id, (old.clone(), new.clone())))
+            Some((committed.get(new.id).filter(|old| old.constraints < new.constraints)?.clone(), new.clone()))
         });
-        let tightened: BTreeMap<_, _> = tightened.collect();
-        let (mut shared, mut exclusive) = (Vec::new(), Vec::new());
-        let in_order: BTreeSet<_> = self.writes.topics().chain(tightened.keys().copied()).collect();
-        for topic in in_order.into_iter().filter_map(|id| committed.get(id)) {
-            match tightened.contains_key(&topic.id) {
-                true => exclusive.push(topic.commit_lock.write().await),
-                false => shared.push(topic.commit_lock.read().await),
-            }
+        let (tightened, mut changes): (Vec<_>, _) = (tightened.collect(), self.edits.changes());
+        self.writes.check_topics(committed, &self.edits)?;
+        if !tightened.is_empty() {
+            Box::pin(self.writes.prepare(std::mem::take(&mut changes))).await?;
         }
-        for (old, new) in tightened.values() {
-            env.database.engine.store.barrier().await.map_err(EngineError::before_decision).sql()?;
+        for (old, new) in &tightened {
             Box::pin(self.check_rows(env, old, new)).await?;
         }
-        self.writes.commit(&*env.database.committed()?, &self.edits, acks).await
+        self.writes.commit(changes, acks).await
     }
 }
 

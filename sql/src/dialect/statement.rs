@@ -1,6 +1,8 @@
 //! Parsed statements. Names are as Postgres folds them.
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem};
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, visit_relations};
 use millrace_types::{Error, Type};
 
 #[derive(Clone, Debug)]
@@ -57,6 +59,24 @@ pub enum Statement {
     },
     /// Postgres's, but not ours. It fails when run, so that the statements before it in a script still do.
     Unsupported(Error),
+}
+
+impl Statement {
+    /// Whether running it itself looks something up in the catalog.
+    pub fn names_relations(&self) -> bool {
+        match self {
+            Self::Query(query) | Self::Explain { query, .. } => {
+                visit_relations(query, |_| ControlFlow::Break(())).is_break()
+            }
+            Self::Insert(_)
+            | Self::Modify { .. }
+            | Self::Copy(_)
+            | Self::Ddl(_)
+            | Self::Declare(_)
+            | Self::NoWork { .. } => true,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -13,15 +13,17 @@ use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::basic::{Compression, Encoding, Type};
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
 use datafusion::parquet::schema::types::SchemaDescriptor;
-use millrace_engine::log::{HistoryFile, Segment, View};
-use millrace_engine::{Engine, Error as EngineError, Offset};
+use millrace_engine::log::{HistoryFile, Segment};
+use millrace_engine::read::View;
+use millrace_engine::{Engine, Epoch, Error as EngineError, Offset};
 use millrace_types::time::Zone;
 use millrace_types::{Error, Result};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use super::History;
 use super::format::{self, BLOCK_BYTES, Detail};
-use super::{History, new_name};
+use super::sweep::new_name;
 use crate::catalog::Topic;
 use crate::error::ToSql;
 use crate::scan::{LogRows, Projection};
@@ -45,7 +47,8 @@ impl History {
         engine: &Engine,
         topic: Arc<Topic>,
         view: View,
-        stop: CancellationToken,
+        epoch: Epoch,
+        stop: &CancellationToken,
     ) -> Result<bool> {
         let from = view.state.converted_offset.max(view.start_offset);
         let ready = view.state.closed.iter().find(|segment| segment.offsets.end > from);
@@ -55,28 +58,31 @@ impl History {
         let (log, offsets) = (view.id(), from.max(segment.offsets.start)..segment.offsets.end);
         let (end_offset, mut file) = (offsets.end, None);
         if view.count(offsets.clone()) > 0 {
-            engine.store.check_space().sql()?;
-            let name = new_name(log, offsets.start);
+            engine.check_space().sql()?;
+            let name = new_name(log, offsets.start, epoch);
             let mut upload = self.store.put_multipart(&Path::from(name.as_str())).await.sql()?;
-            let job = Job { name, topic, view, segment, offsets, stop, runtime: Handle::current() };
+            let job = Job { name, topic, view, segment, offsets, stop: stop.clone(), runtime: Handle::current() };
             let written = in_background(move || {
                 let written = job.write(&mut *upload);
                 if !matches!(written, Ok(Some(_)))
                     && let Err(error) = job.runtime.block_on(upload.abort())
                 {
-                    tracing::debug!("a draft is left for the next start to sweep: {error}");
+                    tracing::debug!("a draft is left for the sweep: {error}");
                 }
                 written
             });
             let Some(written) = written.await?? else { return Ok(false) };
-            file = Some(HistoryFile { published_at: engine.clock().for_expiry(), ..written });
+            file = Some(HistoryFile { published_at: engine.runtime.for_expiry(), ..written });
         }
         let name = file.as_ref().map(|file| file.name.clone());
-        let published = engine.publish_history(log, end_offset, file).await;
+        let published = engine.publish_history(log, epoch, end_offset, file).await;
         if published.as_ref().is_err_and(|error| !matches!(error, EngineError::OutcomeUnknown(_))) {
             self.remove(name).await;
         }
-        if matches!(published, Err(EngineError::TopicDropped)) { Ok(false) } else { published.map(|()| true).sql() }
+        match published.map_err(EngineError::before_decision) {
+            Err(EngineError::TopicDropped) => Ok(false),
+            published => published.map(|()| true).sql(),
+        }
     }
 }
 

@@ -25,7 +25,7 @@ const MAX_CACHED_BYTES: u64 = 32 << 20;
 pub struct DiskStore {
     disk: Arc<dyn Disk>,
     root: PathBuf,
-    /// Keeps a directory from being removed as empty just as a file is made in it.
+    /// Keeps this node from removing a directory as empty just as it makes a file in it.
     directories: Arc<Mutex<()>>,
 }
 
@@ -87,15 +87,19 @@ impl DiskStore {
         self.disk.remove(path)?;
         let _directories = self.directories.lock();
         match path.parent().filter(|parent| *parent != self.root) {
-            Some(parent) if self.disk.list(parent).is_ok_and(|names| names.is_empty()) => self.disk.remove(parent),
-            _ => Ok(()),
+            Some(parent) => self.disk.remove_if_empty(parent),
+            None => Ok(()),
         }
     }
 
     /// The files one directory down, which is as deep as history goes.
     fn walk(&self) -> std::io::Result<Vec<ObjectMeta>> {
         let mut files = Vec::new();
-        for directory in self.disk.list(&self.root)? {
+        let directories = match self.disk.list(&self.root) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            listed => listed?,
+        };
+        for directory in directories {
             for name in self.disk.list(&self.root.join(&directory)).unwrap_or_default() {
                 if let Ok(file) = self.disk.open(&self.root.join(&directory).join(&name)) {
                     files.push(meta(Path::from_iter([directory.as_str(), &name]), file.size()?));

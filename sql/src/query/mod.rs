@@ -26,7 +26,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use millrace_engine::LogId;
-use millrace_engine::log::View;
+use millrace_engine::read::View;
 use millrace_types::tuple::{self, Rows, RowsBuilder};
 use millrace_types::{Column, Context, Error, Result, Type};
 use parking_lot::Mutex;
@@ -41,7 +41,7 @@ use crate::database::Database;
 use crate::dialect::select_list;
 use crate::error::ToSql;
 use crate::scan::{Source, TopicTable, Wait};
-use crate::semantics::{Binder, Bound, Param, Planner, Relation, Sleep, Value};
+use crate::semantics::{Binder, Bound, Param, Planner, Relation, Sleep, Value, signals};
 use crate::session::{Identity, Notices, Settings};
 use crate::write::Writes;
 
@@ -117,7 +117,8 @@ impl Job {
             };
             planner.tables.insert(name, table);
         }
-        planner.sleep = Some(Arc::new(Sleep::new(self.dropped).into()));
+        planner.actions =
+            signals(&self.env).into_iter().chain([Sleep::new(self.dropped).into()]).map(Arc::new).collect();
         let plan = planner.query(self.bound.query)?;
         let options = &mut planner.state.config_mut().options_mut().execution;
         if !waits.is_empty() {

@@ -65,7 +65,7 @@ impl Queries {
         let is_registered = state.scalar_functions().contains_key(name)
             || state.aggregate_functions().contains_key(name)
             || state.window_functions().contains_key(name);
-        is_registered || matches!(name, "unnest" | "pg_sleep")
+        is_registered || matches!(name, "unnest" | "pg_sleep" | "pg_terminate_backend" | "pg_cancel_backend")
     }
 
     /// Dropping the future stops the work. A panic in it becomes an error.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::sql::sqlparser::ast::Expr;
-use millrace_engine::LogId;
-use millrace_engine::log::View;
+use millrace_engine::read::{Reader, View};
+use millrace_engine::{LogId, Micros};
 use millrace_types::time::{Interval, timestamp_to_unix};
 use millrace_types::{CastKind, Error, Result, Scalar, SqlState, Type, array, cast, fixed};
 
@@ -112,6 +112,7 @@ pub async fn pin(
             views: Vec::new(),
             at,
             notices: env.notices.clone(),
+            patience: env.settings.patience,
         });
     }
     let logs: Vec<LogId> = sources.iter().flat_map(|source| source.topic.logs()).collect();
@@ -119,7 +120,8 @@ pub async fn pin(
         Some(pinned) => logs.iter().filter_map(|log| pinned.get(log).cloned()).collect(),
         None if logs.is_empty() => Vec::new(),
         None => {
-            let snapshot = env.database.engine.snapshot(&logs, writes.transaction()).await.sql()?;
+            writes.settle().await;
+            let snapshot = env.database.engine.snapshot(&logs, writes.reader()).await.sql()?;
             sources.iter().try_for_each(|source| env.catalog.edits.check_base(&source.topic, &snapshot.metadata))?;
             let is_current = |topic: &Topic| {
                 env.catalog.edits.touches(topic.id)
@@ -145,12 +147,12 @@ pub async fn pin(
 /// The catalog and every partition of it, at one moment.
 pub type Pinned = (Arc<Committed>, Arc<HashMap<LogId, View>>);
 
-pub async fn pin_everything(database: &Database) -> Result<Pinned> {
+pub async fn pin_everything(database: &Database, patience: Micros) -> Result<Pinned> {
     loop {
         let committed = database.committed()?;
         let logs: Vec<LogId> = committed.topics().flat_map(|topic| topic.logs()).collect();
-        let snapshot = database.engine.snapshot(&logs, None).await.sql()?;
-        if Arc::ptr_eq(&snapshot.metadata, &committed.metadata) {
+        let snapshot = database.engine.snapshot(&logs, Reader { own: None, patience }).await.sql()?;
+        if snapshot.metadata.topics == committed.metadata.topics {
             return Ok((committed, Arc::new(logs.into_iter().zip(snapshot.views).collect())));
         }
     }

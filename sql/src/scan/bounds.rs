@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator};
-use millrace_engine::log::View;
+use millrace_engine::read::View;
 use millrace_engine::{Micros, Offset};
-use millrace_types::{Error, Result};
+use millrace_types::Result;
 
 use super::parquet_rows;
 use crate::catalog::ColumnRef;
@@ -103,11 +103,8 @@ async fn offset_at(history: &Arc<History>, view: &View, timestamp: Micros) -> Re
         Some(file) if file.offsets.start < view.state.local_offset() => {
             parquet_rows::offset_at(history, file, timestamp).await
         }
-        _ if timestamp > view.state.last_timestamp => Ok(view.state.end_offset),
-        _ => {
-            let view = view.clone();
-            tokio::task::spawn_blocking(move || view.local_offset_at(timestamp)).await.map_err(Error::internal)?.sql()
-        }
+        _ if timestamp > view.state.last_timestamp => Ok(view.end_offset),
+        _ => view.local_offset_at(timestamp).await.sql(),
     }
 }
 

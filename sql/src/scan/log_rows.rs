@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use datafusion::arrow::array::RecordBatch;
 use millrace_engine::Offset;
-use millrace_engine::log::{Batch, View};
+use millrace_engine::log::Batch;
+use millrace_engine::read::View;
+use millrace_types::Result;
 use millrace_types::time::timestamp_from_unix;
 use millrace_types::tuple::{self, Field, Rows, RowsBuilder};
-use millrace_types::{Error, Result};
 
 use super::Projection;
 use crate::catalog::ColumnRef;
@@ -15,8 +16,6 @@ use crate::columnar::BatchBuilder;
 use crate::error::ToSql;
 
 const READ_BYTES: usize = 1 << 20;
-/// Rows this near the end were written a moment ago, so reading them does not wait for the disk.
-const FRESH_ROWS: u64 = 1024;
 
 pub struct LogRows {
     partition: u32,
@@ -26,18 +25,15 @@ pub struct LogRows {
 }
 
 impl LogRows {
-    /// Reads from the start of `offsets`, about `max_bytes` at most. This blocks on the disk.
+    /// Reads this node's replica from the start of `offsets`, about `max_bytes` at most. This blocks on the disk.
     pub fn read(view: &View, offsets: Range<Offset>, max_bytes: usize) -> Result<Self> {
         let fetched = view.read(offsets.clone(), max_bytes).sql()?;
         Ok(Self { partition: view.id().partition, batches: fetched.batches, offsets: offsets.start..fetched.next })
     }
 
     pub async fn fetch(view: &View, offsets: Range<Offset>) -> Result<Self> {
-        if view.state.end_offset - offsets.start <= FRESH_ROWS {
-            return Self::read(view, offsets, READ_BYTES);
-        }
-        let view = view.clone();
-        tokio::task::spawn_blocking(move || Self::read(&view, offsets, READ_BYTES)).await.map_err(Error::internal)?
+        let fetched = view.fetch(offsets.clone(), READ_BYTES).await.sql()?;
+        Ok(Self { partition: view.id().partition, batches: fetched.batches, offsets: offsets.start..fetched.next })
     }
 
     /// Pieces of at most `rows` rows. Arrow batches built from them share no buffer, so each is accounted for once.

@@ -19,7 +19,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 pub use log_rows::LogRows;
 use millrace_engine::Micros;
-use millrace_engine::log::View;
+use millrace_engine::read::View;
 use millrace_types::time::Zone;
 use millrace_types::tuple::Rows;
 use millrace_types::{Column, Result};
@@ -59,6 +59,8 @@ pub struct Source {
     /// None for a plain read, which skips open transactions where an `AT` read stops at them.
     pub at: Option<(Start, Wait)>,
     pub notices: Notices,
+    /// How long a read that goes on waits for a leader.
+    pub patience: Micros,
 }
 
 impl std::fmt::Debug for Source {

@@ -12,10 +12,9 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use futures::Stream;
-use millrace_engine::Offset;
-use millrace_engine::log::View;
+use millrace_engine::read::{Reader, View};
+use millrace_engine::{LogId, Micros, Offset, Position};
 use millrace_types::{Error, Result, SqlState};
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::{Bounds, Chunk, LogRows, Projection, Source, Start, Wait, parquet_rows};
@@ -49,7 +48,9 @@ pub struct OrderedRead {
     round_turns: usize,
     has_given_rows: bool,
     deadline: Option<Instant>,
-    appends: Option<watch::Receiver<()>>,
+    patience: Micros,
+    /// How far the last views saw, in the partitions that are read.
+    seen: Vec<(LogId, Position)>,
 }
 
 impl OrderedRead {
@@ -105,7 +106,8 @@ impl OrderedRead {
             round_turns: 0,
             has_given_rows: false,
             deadline: if let Wait::For(duration) = wait { Instant::now().checked_add(duration) } else { None },
-            appends: None,
+            patience: source.patience,
+            seen: Vec::new(),
         })
     }
 
@@ -162,11 +164,13 @@ impl OrderedRead {
 
     async fn begin(&mut self, views: Vec<View>) -> Result<()> {
         self.positions.resize(views.len(), 0);
+        self.seen.clear();
         for (view, position) in views
             .into_iter()
             .zip(&mut self.positions)
             .filter(|(view, _)| self.bounds.has_partition(view.id().partition))
         {
+            self.seen.push((view.id(), view.seen()));
             let from = self.bounds.first_offset().max(*position);
             if from < view.start_offset {
                 let (name, partition, earliest) = (&self.projection.topic.name, view.id().partition, view.start_offset);
@@ -177,7 +181,7 @@ impl OrderedRead {
                     .error(message)
                     .with_hint("AT EARLIEST reads the rows that are left."));
             }
-            let end = if self.is_plain { view.state.end_offset } else { view.stable_offset };
+            let end = if self.is_plain { view.end_offset } else { view.stable_offset };
             let offsets = self.bounds.clamp(&self.database.history, &view, from..end).await?;
             *position = from.max(end);
             if !offsets.is_empty() {
@@ -245,20 +249,15 @@ impl OrderedRead {
         if is_over {
             return Ok(false);
         }
-        let (engine, id) = (self.database.engine.clone(), self.projection.topic.id);
-        let mut changes = engine.watch_metadata();
-        let topic = self.current_topic()?;
-        match &mut self.appends {
-            // Rows may have come since the first views were taken, so look once more before sleeping.
-            None => self.appends = Some(engine.store.subscribe(id)),
-            Some(_) if topic.config.partitions as usize > self.positions.len() => {}
-            Some(appends) => tokio::select! {
-                _ = appends.changed() => {}
-                _ = changes.changed() => {}
+        let engine = self.database.engine.clone();
+        if self.current_topic()?.config.partitions as usize <= self.positions.len() {
+            tokio::select! {
+                () = engine.wait_for_rows(&self.seen) => {}
                 () = sleep_until(self.deadline) => {}
-            },
+            }
         }
-        let snapshot = engine.snapshot(&self.current_topic()?.logs().collect::<Vec<_>>(), None).await.sql()?;
+        let logs: Vec<LogId> = self.current_topic()?.logs().collect();
+        let snapshot = engine.snapshot(&logs, Reader { own: None, patience: self.patience }).await.sql()?;
         self.current_topic()?;
         self.begin(snapshot.views).await.map(|()| true)
     }

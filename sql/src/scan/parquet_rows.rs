@@ -10,7 +10,8 @@ use datafusion::parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
 use futures::TryStreamExt;
-use millrace_engine::log::{HistoryFile, View};
+use millrace_engine::log::HistoryFile;
+use millrace_engine::read::View;
 use millrace_engine::{Micros, Offset};
 use millrace_types::{Error, Result};
 

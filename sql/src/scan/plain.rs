@@ -24,7 +24,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::union::UnionExec;
 use futures::{StreamExt, TryStreamExt, stream};
 use millrace_engine::Offset;
-use millrace_engine::log::View;
+use millrace_engine::read::View;
 use millrace_types::{Result, Scalar};
 
 use super::{Bounds, LogRows, Projection, Source, parquet_rows};
@@ -52,7 +52,7 @@ pub async fn plan(
     let (history, threads) = (&source.database.history, session.config().target_partitions());
     let (mut layouts, mut tails) = (Vec::<Layout>::new(), Vec::new());
     for view in source.views.iter().filter(|view| bounds.has_partition(view.id().partition)) {
-        let offsets = bounds.clamp(history, view, view.start_offset..view.state.end_offset).await?;
+        let offsets = bounds.clamp(history, view, view.start_offset..view.end_offset).await?;
         if offsets.is_empty() {
             continue;
         }

@@ -15,8 +15,10 @@ mod names;
 mod operand;
 mod planner;
 mod scope;
+mod signals;
 
 pub use binder::{Binder, Bound, MAX_RESULT_COLUMNS, Relation, has_foreign_clause};
 pub use functions::{Sleep, builtins};
 pub use operand::{Operand, Param, Value};
 pub use planner::Planner;
+pub use signals::signals;

@@ -29,8 +29,8 @@ use crate::query::Env;
 pub struct Planner {
     pub state: SessionState,
     pub tables: HashMap<String, Arc<dyn TableProvider>>,
-    /// `pg_sleep`, where there is a query for it to end with.
-    pub sleep: Option<Arc<ScalarUDF>>,
+    /// Functions such as `pg_sleep`, which only a query can call.
+    pub actions: Vec<Arc<ScalarUDF>>,
     hooks: Arc<Hooks>,
     expr_planners: Vec<Arc<dyn ExprPlanner>>,
 }
@@ -43,7 +43,7 @@ impl Planner {
         let hooks = Arc::new(Hooks { hooks, context: env.context, inferred: env.inferred.clone() });
         let ours: Arc<dyn ExprPlanner> = hooks.clone();
         let expr_planners = [ours].into_iter().chain(state.expr_planners().iter().cloned()).collect();
-        Self { state, tables: HashMap::new(), sleep: None, hooks, expr_planners }
+        Self { state, tables: HashMap::new(), actions: Vec::new(), hooks, expr_planners }
     }
 
     pub fn of(env: &Env, bound: &mut Bound) -> Self {
@@ -157,7 +157,8 @@ impl ContextProvider for Planner {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        let function = if name == "pg_sleep" { self.sleep.as_ref() } else { self.state.scalar_functions().get(name) }?;
+        let action = self.actions.iter().find(|action| action.name() == name);
+        let function = action.or_else(|| self.state.scalar_functions().get(name))?;
         Some(function.inner().with_updated_config(self.options()).map_or_else(|| function.clone(), Arc::new))
     }
 

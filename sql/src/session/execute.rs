@@ -1,6 +1,7 @@
 //! Starting a statement of each kind.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use millrace_types::tuple::RowsBuilder;
@@ -11,9 +12,13 @@ use super::portal::Tag;
 use super::prepare::Prepared;
 use super::{Session, TransactionStatus};
 use crate::dialect::{Ddl, Insert, Statement};
+use crate::error::ToSql;
 use crate::query::{self, Env, Results};
 use crate::semantics::Param;
 use crate::write::InsertPlan;
+
+const MAX_DDL_TRIES: u64 = 50;
+const LOST_RACE: [SqlState; 2] = [SqlState::SERIALIZATION_FAILURE, SqlState::DUPLICATE_TABLE];
 
 pub(super) enum Started {
     /// With its command tag.
@@ -33,11 +38,22 @@ impl Session {
         commits: bool,
         link: &mut Link<'_>,
     ) -> Result<Started> {
+        self.get_informed(statement, link).await?;
         match statement {
             Statement::Insert(insert) => self.insert(prepared, insert, params, commits, link).await,
             // Boxed, so that the future of a plain INSERT stays small.
             _ => Box::pin(self.start_other(statement, params, commits, link)).await,
         }
+    }
+
+    /// A node that is out of touch with the controllers may have missed changes to the catalog, so it asks first.
+    pub(super) async fn get_informed(&mut self, statement: &Statement, link: &mut Link<'_>) -> Result<()> {
+        let engine = &self.database.engine;
+        if engine.is_informed() || !statement.names_relations() {
+            return Ok(());
+        }
+        let informed = Box::pin(engine.get_informed(self.settings.current.patience));
+        link.wait(async { informed.await.sql() }).await
     }
 
     async fn start_other(
@@ -118,7 +134,9 @@ impl Session {
                 self.reset_all();
                 "DISCARD ALL"
             }
-            Statement::Checkpoint => link.wait(self.database.catch_up()).await.map(|()| "CHECKPOINT")?,
+            Statement::Checkpoint => {
+                link.wait(self.database.catch_up(self.settings.current.patience)).await.map(|()| "CHECKPOINT")?
+            }
             Statement::NoWork { tag, relations } => {
                 let catalog = self.env(params)?.catalog;
                 relations.iter().try_for_each(|name| catalog.topic(name).map(drop)).map(|()| *tag)?
@@ -135,7 +153,8 @@ impl Session {
     /// A transaction above Read Committed takes its snapshot at its first query.
     async fn query_env(&mut self, params: Arc<[Param]>, link: &mut Link<'_>) -> Result<Env> {
         if !std::mem::replace(&mut self.txn().has_queried, true) && self.settings.current.has_one_snapshot {
-            self.txn().pinned = Some(link.wait(query::pin_everything(&self.database)).await?);
+            self.txn().pinned =
+                Some(link.wait(query::pin_everything(&self.database, self.settings.current.patience)).await?);
         }
         self.env(params)
     }
@@ -172,8 +191,7 @@ impl Session {
         let sent = if commits && !returning.can_fail() && is_as_promised {
             self.commit().await.inspect(|_| link.note_commit())?
         } else {
-            link.wait(writes.flush()).await?;
-            writes.sent.take().unwrap_or_default()
+            link.wait(writes.flush()).await?
         };
         Ok(Started::Rows(inserted.returned(returning, &sent)?, Tag::Fixed(tag)))
     }
@@ -184,12 +202,22 @@ impl Session {
         let takes_turn = commits && !matches!(ddl, Ddl::Truncate(_) | Ddl::DeleteAll(_));
         let _turn =
             if takes_turn { Some(link.wait(async { Ok(database.ddl_turn.lock().await) }).await?) } else { None };
-        let env = self.write_env("DDL", Arc::default())?;
-        let tag = link.wait(self.txn().work.run(env, ddl)).await?;
-        if commits {
-            self.commit().await?;
+        let (patience, is_alone) = (self.settings.current.patience, !self.txn().has_queried && !self.txn().is_script);
+        for tries in 1.. {
+            let env = self.write_env("DDL", Arc::default())?;
+            let tag = link.wait(self.txn().work.run(env, ddl)).await?;
+            match if commits { self.commit().await.map(drop) } else { Ok(()) } {
+                // DDL on another node came first. In Postgres this statement would have waited for its lock.
+                Err(error) if is_alone && tries < MAX_DDL_TRIES && LOST_RACE.contains(&error.state) => {}
+                result => return result.map(|()| tag),
+            }
+            let catch_up = async {
+                tokio::time::sleep(Duration::from_millis(rand::random_range(0..tries))).await;
+                database.engine.get_informed(patience).await.sql()
+            };
+            link.wait(catch_up).await?;
         }
-        Ok(tag)
+        unreachable!("the last try returns")
     }
 
     async fn execute_named(

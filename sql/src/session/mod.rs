@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use client::Link;
 pub use client::{Client, Interrupt, Notices, Reply, Severity};
+use millrace_engine::txn::Writer;
 use millrace_types::time::timestamp_from_unix;
 use millrace_types::{Context, Format, Result};
 use portal::Portal;
@@ -48,6 +49,7 @@ pub struct Session {
     database: Arc<Database>,
     identity: Arc<Identity>,
     interrupt: Arc<Interrupt>,
+    writer: Arc<Writer>,
     notices: Notices,
     /// What RESET goes back to.
     initial: Arc<Settings>,
@@ -71,7 +73,9 @@ impl Session {
         let (defaults, mut initial) = (Settings::default(), Settings::default());
         options.iter().try_for_each(|(name, value)| initial.set(&name.to_ascii_lowercase(), Some(value), &defaults))?;
         let initial = Arc::new(initial);
+        database.sessions.lock().insert(identity.pid, interrupt.clone());
         Ok(Self {
+            writer: database.engine.writer(identity.pid),
             database,
             identity: Arc::new(identity),
             interrupt,
@@ -144,6 +148,7 @@ impl Session {
     fn env(&mut self, params: Arc<[Param]>) -> Result<Env> {
         let (context, settings) = (self.context(), self.settings.current.clone());
         let txn = self.txn();
+        txn.work.writes.set_patience(settings.patience);
         let (edits, pinned) = (txn.work.edits.clone(), txn.pinned.clone());
         let committed =
             pinned.as_ref().map_or_else(|| self.database.committed(), |(committed, _)| Ok(committed.clone()))?;
@@ -158,6 +163,12 @@ impl Session {
             pinned: pinned.map(|(_, views)| views),
             notices: self.notices.clone(),
         })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.database.sessions.lock().remove(&self.identity.pid);
     }
 }
 

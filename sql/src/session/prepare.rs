@@ -71,6 +71,9 @@ impl Session {
         if self.statements.contains_key(name) {
             return Err(SqlState::DUPLICATE_STATEMENT.error(format!("prepared statement \"{name}\" already exists")));
         }
+        if let Some(statement) = &statement {
+            self.get_informed(statement, link).await?;
+        }
         types.resize(types.len().max(parameters), None);
         let mut columns = None;
         // A type that one use gives a parameter holds for its other uses too, so describe again until none is new.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_engine::txn::Acks;
+use millrace_engine::{FOREVER, Micros};
 use millrace_types::time::Zone;
 use millrace_types::{Error, Result, SqlState};
 
@@ -157,6 +158,8 @@ pub struct Settings {
     pub zone: Zone,
     pub search_path: Arc<[String]>,
     pub acks: Acks,
+    /// `unavailable_timeout`.
+    pub patience: Micros,
     pub statement_timeout: Option<Duration>,
     pub is_read_only: bool,
     /// The transaction's level is above Read Committed.
@@ -165,15 +168,18 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
+        let mut settings = Self {
             given: BTreeMap::new(),
             zone: Zone::UTC,
             search_path: Arc::new([PUBLIC.to_owned()]),
             acks: Acks::All,
+            patience: FOREVER,
             statement_timeout: None,
             is_read_only: false,
             has_one_snapshot: false,
-        }
+        };
+        settings.parse();
+        settings
     }
 }
 
@@ -202,8 +208,12 @@ impl Settings {
         let schemas = self.value("search_path").split(',').map(|schema| schema.trim().trim_matches('"'));
         self.search_path = schemas.filter(|schema| [PUBLIC, "sys"].contains(schema)).map(str::to_owned).collect();
         self.zone = Zone::from_setting(self.value("timezone")).unwrap_or(Zone::UTC);
-        // With one replica there is nothing between appending and not waiting at all.
-        self.acks = if self.value("acks") == "all" { Acks::All } else { Acks::Leader };
+        self.acks = match self.value("acks") {
+            "leader" | "1" => Acks::Leader,
+            "none" | "0" => Acks::None,
+            _ => Acks::All,
+        };
+        self.patience = self.duration("unavailable_timeout").map_or(FOREVER, |timeout| timeout.as_micros() as Micros);
         self.statement_timeout = self.duration("statement_timeout");
         self.is_read_only = self.value("transaction_read_only") == "on";
         self.has_one_snapshot = !self.value("transaction_isolation").starts_with("read ");

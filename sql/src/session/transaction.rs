@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use millrace_engine::Micros;
-use millrace_engine::log::Header;
+use millrace_engine::log::Placed;
 use millrace_engine::txn::Acks;
 use millrace_types::{Error, Result, SqlState};
 use tokio::time::Instant;
@@ -54,20 +54,23 @@ pub(super) struct Txn {
 impl Session {
     /// The open transaction, begun now if there is none.
     pub(super) fn txn(&mut self) -> &mut Txn {
-        self.txn.get_or_insert_with(|| Txn {
-            status: TransactionStatus::Idle,
-            is_script: false,
-            work: Work {
-                writes: Writes::new(self.database.engine.clone()),
-                edits: Edits::default(),
-                reservations: Vec::new(),
-            },
-            started_at: self.database.engine.clock().wall(),
-            has_queried: false,
-            pinned: None,
-            started: Instant::now(),
-            restore: Restore { settings: self.settings.clone(), portals_made: self.portals_made },
-            savepoints: Vec::new(),
+        self.txn.get_or_insert_with(|| {
+            let started_at = self.database.engine.runtime.wall();
+            Txn {
+                status: TransactionStatus::Idle,
+                is_script: false,
+                work: Work {
+                    writes: Writes::new(self.writer.clone(), started_at, self.settings.current.patience),
+                    edits: Edits::default(),
+                    reservations: Vec::new(),
+                },
+                started_at,
+                has_queried: false,
+                pinned: None,
+                started: Instant::now(),
+                restore: Restore { settings: self.settings.clone(), portals_made: self.portals_made },
+                savepoints: Vec::new(),
+            }
         })
     }
 
@@ -80,6 +83,11 @@ impl Session {
         if self.status() == TransactionStatus::Idle { self.commit().await.map(drop) } else { Ok(()) }
     }
 
+    /// Waits, briefly, until what was rolled back holds no reader back, on any node.
+    pub async fn settle(&mut self) {
+        self.writer.settle().await;
+    }
+
     /// Aborts what an error aborts.
     pub fn fail(&mut self) {
         match &mut self.txn {
@@ -87,7 +95,7 @@ impl Session {
                 txn.status = TransactionStatus::Failed;
                 // Nothing can be saved without a savepoint, so readers need not wait for the ROLLBACK.
                 if txn.savepoints.is_empty() {
-                    txn.work.writes = Writes::new(self.database.engine.clone());
+                    txn.work.writes = Writes::new(self.writer.clone(), txn.started_at, self.settings.current.patience);
                 }
             }
             _ => self.roll_back(),
@@ -95,7 +103,7 @@ impl Session {
     }
 
     /// Returns the batches that RETURNING asked about.
-    pub(super) async fn commit(&mut self) -> Result<BTreeMap<u32, Header>> {
+    pub(super) async fn commit(&mut self) -> Result<BTreeMap<u32, Placed>> {
         let env = self.txn.is_some().then(|| self.env(Arc::default())).transpose()?;
         let Some((Txn { status, work, restore, .. }, env)) = self.txn.take().zip(env) else {
             return Ok(BTreeMap::new());

@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use millrace_engine::controller::Change;
-use millrace_engine::log::{BatchBuilder, Draft, Header, Record};
-use millrace_engine::txn::{Acks, Target, Transaction};
-use millrace_engine::{Engine, LogId, TopicId};
-use millrace_types::{Error, Result, SqlState};
+use millrace_engine::log::{self, BatchBuilder, Entry, Record};
+use millrace_engine::read::Reader;
+use millrace_engine::txn::{Acks, Target, Transaction, Writer};
+use millrace_engine::{LogId, Micros, TopicId};
+use millrace_types::{Result, SqlState};
 
 use crate::catalog::{Committed, Edits, Topic};
 use crate::error::ToSql;
@@ -42,11 +43,13 @@ struct Open {
 struct Closed {
     number: u32,
     target: Target,
-    draft: Draft,
+    draft: Entry,
 }
 
 pub struct Writes {
-    engine: Arc<Engine>,
+    writer: Arc<Writer>,
+    started_at: Micros,
+    patience: Micros,
     open: BTreeMap<LogId, Open>,
     open_bytes: usize,
     closed: VecDeque<Closed>,
@@ -57,10 +60,8 @@ pub struct Writes {
     /// Each topic as it was when first written, with the number of that batch.
     topics: BTreeMap<TopicId, (Arc<Topic>, u32)>,
     transaction: Option<Transaction>,
-    /// A batch that could not be appended. Only a rollback to before it lets the transaction go on.
-    lost: Option<(u32, Error)>,
-    /// While RETURNING wants them: the headers of the batches that were sent.
-    pub sent: Option<BTreeMap<u32, Header>>,
+    /// RETURNING wants to know where the batches go.
+    pub wants_places: bool,
 }
 
 fn batch_bytes(topic: &Topic) -> usize {
@@ -68,10 +69,12 @@ fn batch_bytes(topic: &Topic) -> usize {
 }
 
 impl Writes {
-    pub fn new(engine: Arc<Engine>) -> Self {
+    pub fn new(writer: Arc<Writer>, started_at: Micros, patience: Micros) -> Self {
         let (open, closed, filling, topics) = Default::default();
         Self {
-            engine,
+            writer,
+            started_at,
+            patience,
             open,
             open_bytes: 0,
             closed,
@@ -80,8 +83,7 @@ impl Writes {
             filling,
             topics,
             transaction: None,
-            lost: None,
-            sent: None,
+            wants_places: false,
         }
     }
 
@@ -89,8 +91,19 @@ impl Writes {
         self.topics.contains_key(&topic)
     }
 
-    pub fn topics(&self) -> impl Iterator<Item = TopicId> {
-        self.topics.keys().copied()
+    pub fn set_patience(&mut self, patience: Micros) {
+        self.patience = patience;
+        self.transaction.iter_mut().for_each(|transaction| transaction.patience = patience);
+    }
+
+    pub fn reader(&self) -> Reader<'_> {
+        Reader { own: self.transaction.as_ref(), patience: self.patience }
+    }
+
+    /// Waits until what this connection has rolled back no longer holds its own reads back.
+    pub fn settle(&self) -> impl Future<Output = ()> + use<> {
+        let writer = self.writer.clone();
+        async move { writer.settle().await }
     }
 
     /// There is one once something was sent.
@@ -141,7 +154,12 @@ impl Writes {
         self.open_bytes -= builder.body_bytes();
         let draft = builder.finish(topic.config.compression, topic.schema.version);
         self.closed_bytes += draft.header.entry_bytes() as usize;
-        let target = Target { log, segment_bytes: topic.config.segment_bytes, fsync: topic.config.fsync };
+        let target = Target {
+            log,
+            segment_bytes: topic.config.segment_bytes,
+            fsync: topic.config.fsync,
+            constraints: topic.constraints,
+        };
         self.closed.push_back(Closed { number, target, draft });
     }
 
@@ -151,23 +169,20 @@ impl Writes {
         }
     }
 
-    fn check_none_lost(&self) -> Result<()> {
-        let detail = "Rows from before the savepoint could not be written, so the whole transaction must roll back.";
-        self.lost.clone().map_or(Ok(()), |(_, error)| Err(error.with_detail(detail)))
+    async fn begin(&mut self) -> Result<&mut Transaction> {
+        let transaction = match self.transaction.take() {
+            Some(transaction) => transaction,
+            None => self.writer.begin(self.started_at, self.patience).await.sql()?,
+        };
+        Ok(self.transaction.insert(transaction))
     }
 
     async fn send_closed(&mut self) -> Result<()> {
-        self.check_none_lost()?;
-        while let Some(next) = self.closed.front() {
-            let transaction = self.transaction.get_or_insert_with(|| self.engine.begin());
-            transaction.make_room(next.target.log).await.sql()?;
-            let Some(Closed { number, target, draft }) = self.closed.pop_front() else { break };
-            self.closed_bytes -= draft.header.entry_bytes() as usize;
-            let header = transaction
-                .send(target, draft, number)
-                .sql()
-                .inspect_err(|error| self.lost = Some((number, error.clone())))?;
-            self.sent.iter_mut().for_each(|sent| _ = sent.insert(number, header));
+        while let Some(log) = self.closed.front().map(|next| next.target.log) {
+            self.begin().await?.make_room(log).await.sql()?;
+            let (Some(transaction), Some(next)) = (&mut self.transaction, self.closed.pop_front()) else { break };
+            self.closed_bytes -= next.draft.header.entry_bytes() as usize;
+            transaction.send(next.target, next.draft, next.number);
         }
         Ok(())
     }
@@ -180,13 +195,13 @@ impl Writes {
         if self.closed_bytes > HELD_BYTES || self.transaction.is_some() { self.send_closed().await } else { Ok(()) }
     }
 
-    /// Sends every row, and waits until this transaction's reads can see them.
-    pub async fn flush(&mut self) -> Result<()> {
+    /// Sends every row, and waits until this transaction's reads can see them. Returns where the batches went.
+    pub async fn flush(&mut self) -> Result<BTreeMap<u32, log::Placed>> {
         self.close_all();
         self.send_closed().await?;
         match &mut self.transaction {
-            Some(transaction) => transaction.flush().await.sql(),
-            None => Ok(()),
+            Some(transaction) => transaction.flush().await.map(|()| transaction.take_placed()).sql(),
+            None => Ok(BTreeMap::new()),
         }
     }
 
@@ -196,8 +211,7 @@ impl Writes {
     }
 
     pub fn roll_back_to(&mut self, Mark(first_undone): Mark) {
-        (self.open, self.open_bytes, self.sent) = (BTreeMap::new(), 0, None);
-        self.lost.take_if(|(number, _)| *number >= first_undone);
+        (self.open, self.open_bytes, self.wants_places) = (BTreeMap::new(), 0, false);
         self.closed.retain(|batch| batch.number < first_undone);
         self.closed_bytes = self.closed.iter().map(|batch| batch.draft.header.entry_bytes() as usize).sum();
         self.topics.retain(|_, (_, first)| *first < first_undone);
@@ -210,11 +224,11 @@ impl Writes {
     }
 
     /// The rows must still fit their topics, which others may have changed since.
-    fn check_topics(&self, committed: &Committed, edits: &Edits) -> Result<()> {
+    pub fn check_topics(&self, committed: &Committed, edits: &Edits) -> Result<()> {
         for (written, _) in self.topics.values() {
             let (state, what) = match committed.get(written.id) {
                 None if !edits.touches(written.id) => (SqlState::UNDEFINED_TABLE, "dropped"),
-                Some(now) if now.schema.tightened > written.schema.tightened => {
+                Some(now) if now.constraints > written.constraints => {
                     (SqlState::SERIALIZATION_FAILURE, "added a constraint to")
                 }
                 _ => continue,
@@ -224,32 +238,44 @@ impl Writes {
         Ok(())
     }
 
-    /// Commits the rows and the edits together, and returns `sent`. Never drop this future.
-    pub async fn commit(mut self, committed: &Committed, edits: &Edits, acks: Acks) -> Result<BTreeMap<u32, Header>> {
-        self.check_topics(committed, edits)?;
+    /// Makes `changes` part of the commit that follows.
+    pub async fn prepare(&mut self, changes: Vec<Change>) -> Result<()> {
         self.close_all();
-        let changes: Vec<Change> = edits.changes();
-        let needs_no_decision =
-            self.transaction.is_none() && changes.is_empty() && (self.closed.len() <= 1 || acks == Acks::Leader);
-        if needs_no_decision {
-            return self.produce_each(acks).await;
-        }
         self.send_closed().await?;
-        match self.transaction {
-            Some(transaction) => transaction.commit(changes).await.sql()?,
-            None => self.engine.change_topics(changes).await.sql()?,
-        }
-        Ok(self.sent.unwrap_or_default())
+        self.begin().await?.prepare(changes).await.sql()
     }
 
-    async fn produce_each(mut self, acks: Acks) -> Result<BTreeMap<u32, Header>> {
-        for (index, Closed { number, target, draft }) in self.closed.into_iter().enumerate() {
-            let header = self.engine.produce(target, draft, acks).await.sql().map_err(|error| match index {
-                0 => error,
-                _ => SqlState::OUTCOME_UNKNOWN.error(format!("only some of the rows were stored: {error}")),
-            })?;
-            self.sent.iter_mut().for_each(|sent| _ = sent.insert(number, header));
+    /// Commits the rows and `changes` together, and returns where the batches went. Never drop this future.
+    pub async fn commit(mut self, changes: Vec<Change>, acks: Acks) -> Result<BTreeMap<u32, log::Placed>> {
+        self.close_all();
+        if self.transaction.is_none() && changes.is_empty() && (self.closed.len() <= 1 || acks != Acks::All) {
+            return self.produce_each(acks).await;
         }
-        Ok(self.sent.unwrap_or_default())
+        Box::pin(self.commit_together(changes)).await
+    }
+
+    async fn commit_together(mut self, changes: Vec<Change>) -> Result<BTreeMap<u32, log::Placed>> {
+        self.send_closed().await?;
+        let Some(mut transaction) = self.transaction else {
+            return self.writer.engine.change_topics(changes, self.patience).await.map(|()| BTreeMap::new()).sql();
+        };
+        if !changes.is_empty() {
+            transaction.prepare(changes).await.sql()?;
+        }
+        transaction.commit().await.sql()
+    }
+
+    async fn produce_each(self, acks: Acks) -> Result<BTreeMap<u32, log::Placed>> {
+        let (mut places, acks) =
+            (BTreeMap::new(), if self.wants_places && acks == Acks::None { Acks::Leader } else { acks });
+        for (index, Closed { number, target, draft }) in self.closed.into_iter().enumerate() {
+            let placed =
+                self.writer.produce(target, draft, acks, self.patience).await.sql().map_err(|error| match index {
+                    0 => error,
+                    _ => SqlState::OUTCOME_UNKNOWN.error(format!("only some of the rows were stored: {error}")),
+                })?;
+            places.extend(placed.filter(|_| self.wants_places).map(|placed| (number, placed)));
+        }
+        Ok(places)
     }
 }

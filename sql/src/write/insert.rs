@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr};
 use futures::TryStreamExt;
-use millrace_engine::log::Header;
+use millrace_engine::log;
 use millrace_types::time::timestamp_from_unix;
 use millrace_types::tuple::{self, Rows, RowsBuilder, put_field};
 use millrace_types::{CastKind, Column, Error, Result, SqlState, Type};
@@ -173,7 +173,7 @@ impl InsertPlan {
     pub async fn run(&self, env: &Env, writes: &mut Writes) -> Result<Inserted> {
         let memory = self.returning.as_ref().map(|_| env.database.queries.reservation("RETURNING"));
         let mut inserted = Inserted { count: 0, kept: Vec::new(), memory };
-        writes.sent = self.returning.as_ref().map(|_| BTreeMap::new());
+        writes.wants_places = self.returning.is_some();
         let columns = &self.producer.inputs;
         match &self.source {
             Source::Values(cells) => {
@@ -249,16 +249,16 @@ impl InsertPlan {
 }
 
 impl Inserted {
-    /// The rows of RETURNING. `sent` has the header of every batch of the statement.
-    pub fn returned(self, returning: &RowExprs, sent: &BTreeMap<u32, Header>) -> Result<Results> {
+    /// The rows of RETURNING. `sent` has the place of every batch of the statement.
+    pub fn returned(self, returning: &RowExprs, sent: &BTreeMap<u32, log::Placed>) -> Result<Results> {
         let mut chunks = Vec::new();
         for Kept { rows, places } in self.kept {
             let mut whole = RowsBuilder::with_capacity(rows.byte_size() + 40 * rows.len());
             for (row, placed) in rows.iter().zip(places) {
-                let header =
+                let batch =
                     sent.get(&placed.batch_number).ok_or_else(|| Error::internal("a returned row was not sent"))?;
                 let (offset, timestamp) =
-                    (header.first_offset + u64::from(placed.index), timestamp_from_unix(header.timestamp));
+                    (batch.first_offset + u64::from(placed.index), timestamp_from_unix(batch.timestamp));
                 whole.push_with(tuple::field_count(row) + AFTER_SLOTS.len() - 1, |out| {
                     out.extend_from_slice(&row[2..]);
                     let system: [&[u8]; 4] =

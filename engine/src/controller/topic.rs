@@ -1,0 +1,84 @@
+//! What the metadata says of a topic.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::log::Compression;
+use crate::{Micros, Offset, SECOND, TopicId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replication {
+    pub replicas: u32,
+    pub min_in_sync: u32,
+    pub replica_lag: Micros,
+    pub unclean_election: bool,
+}
+
+impl Replication {
+    /// With a majority as `min_in_sync`.
+    pub fn of(replicas: u32) -> Self {
+        Self { replicas, min_in_sync: replicas / 2 + 1, replica_lag: 10 * SECOND, unclean_election: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicConfig {
+    pub partitions: u32,
+    pub replication: Replication,
+    pub fsync: bool,
+    pub compression: Compression,
+    pub segment_bytes: u64,
+    pub segment_age: Micros,
+    pub retention: Option<Micros>,
+    pub retention_bytes: Option<u64>,
+    pub local_retention: Micros,
+}
+
+impl Default for TopicConfig {
+    fn default() -> Self {
+        const MINUTE: Micros = 60 * SECOND;
+        Self {
+            partitions: 1,
+            replication: Replication::of(1),
+            fsync: true,
+            compression: Compression::None,
+            segment_bytes: 64 << 20,
+            segment_age: 5 * MINUTE,
+            retention: None,
+            retention_bytes: None,
+            local_retention: 60 * MINUTE,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    /// Grows with every change.
+    pub version: u64,
+    /// Grows with every change that rows checked before it might break. Leaders refuse such rows.
+    pub constraints: u32,
+    pub config: TopicConfig,
+    /// Each partition's end at the last truncation. Keeping it here makes truncation part of a transaction's other
+    /// changes; the logs are trimmed to it afterwards.
+    pub truncated: Vec<Offset>,
+    /// The engine stores this and never reads it.
+    pub schema: serde_json::Value,
+}
+
+impl Topic {
+    pub fn truncated_offset(&self, partition: u32) -> Offset {
+        self.truncated.get(partition as usize).copied().unwrap_or(0)
+    }
+}
+
+/// Creates, replaces or drops a topic, if nobody else has changed it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub id: TopicId,
+    /// The version that the change was made from; none for a new topic.
+    pub expected: Option<u64>,
+    pub topic: Option<Arc<Topic>>,
+}

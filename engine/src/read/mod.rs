@@ -1,0 +1,18 @@
+//! Reading, from any node.
+//!
+//! A reader first brings its metadata up to date, so that it asks no leader that was deposed before it began. It takes
+//! a commit number from the coordinator, and then each log's published state from its leader. Every commit up to that
+//! number has its rows in those states, and the rows of later ones are hidden, so each commit is seen whole or not at
+//! all. The rows themselves come from any replica, this node's if it has one.
+
+mod holds;
+mod sight;
+mod snapshot;
+mod source;
+mod view;
+mod wait;
+
+pub(crate) use holds::{Hold, Holds};
+pub(crate) use sight::Look;
+pub use snapshot::{Reader, Snapshot};
+pub use view::{Fetched, View};

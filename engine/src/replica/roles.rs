@@ -1,0 +1,89 @@
+//! Keeping each replica's role in step with the metadata, and the in-sync sets in step with the followers.
+
+use std::sync::Arc;
+
+use super::{Leadership, Role};
+use crate::controller::{Command, Metadata, Partition, Placement};
+use crate::log::{Control, Log};
+use crate::{Engine, Error, LogId, MILLISECOND, Micros, SECOND};
+
+const REVIEW_INTERVAL: Micros = 100 * MILLISECOND;
+
+impl Engine {
+    /// Gives every replica the role that `new` has for it. They have those of `old`, if there is one.
+    pub(crate) fn assign_roles(self: &Arc<Self>, old: Option<&Metadata>, new: &Metadata) {
+        let is_member = new.nodes.get(&self.id()).is_some_and(|node| node.run == Some(self.run));
+        let before = old.filter(|old| old.nodes == new.nodes);
+        for (&topic, placement) in &new.placements {
+            if before.and_then(|old| old.placements.get(&topic)).is_some_and(|old| Arc::ptr_eq(old, placement)) {
+                continue;
+            }
+            for (partition, placed) in (0..).zip(&placement.partitions) {
+                if is_member && placed.replicas.contains(&self.id()) {
+                    self.assign(&self.store.find_or_add(LogId { topic, partition }), placed, placement, new);
+                }
+            }
+        }
+        let is_over = |log: LogId| !is_member || !new.placements.contains_key(&log.topic);
+        if !is_member || old.is_some_and(|old| old.placements.keys().any(|topic| !new.placements.contains_key(topic))) {
+            for log in self.store.logs().iter().filter(|log| log.id != LogId::RAFT && is_over(log.id)) {
+                let mut tail = log.tail.lock();
+                tail.role = Role::None;
+                tail.give_up_waiting(&if is_member { Error::TopicDropped } else { Error::stopping() });
+            }
+        }
+    }
+
+    fn assign(self: &Arc<Self>, log: &Log, partition: &Partition, placement: &Placement, metadata: &Metadata) {
+        self.store.publish(log, |tail| {
+            let (epoch, leads) = (partition.epoch, partition.leader == Some(self.id()));
+            if tail.role.leading(epoch).is_none() && tail.role.following(epoch).is_none() {
+                if tail.role.leadership().is_some() {
+                    tail.give_up_waiting(&Error::unavailable(format!("{} changed leader", metadata.name_of(log.id))));
+                }
+                let others = partition.replicas.iter().filter(|node| **node != self.id());
+                let lead =
+                    || Leadership::new(partition, tail.written.next_position, others.map(|node| self.link(*node)));
+                tail.role = if leads { Role::Leader(Box::new(lead())) } else { Role::follower(epoch) };
+                // What an earlier leader wanted synced is not known here.
+                tail.sync_end = tail.written.next_position;
+            }
+            if let Some(leadership) = tail.role.leading(epoch) {
+                leadership.update(partition, placement.settings, &metadata.nodes);
+                if leadership.followers.iter().any(|follower| follower.end.is_none()) {
+                    leadership.wake(log.id);
+                }
+            }
+        });
+    }
+
+    pub(crate) async fn review_followers(self: Arc<Self>) {
+        loop {
+            self.runtime.sleep(REVIEW_INTERVAL).await;
+            let (now, mut changes) = (self.runtime.steady(), Vec::new());
+            for log in self.store.logs() {
+                let tail = &mut *log.tail.lock();
+                let Role::Leader(leadership) = &mut tail.role else { continue };
+                changes.extend(leadership.review(
+                    log.id,
+                    tail.published.next_position,
+                    tail.written.next_position,
+                    now,
+                ));
+                self.note_unclean_election(&log, tail);
+            }
+            if !changes.is_empty() {
+                drop(self.propose(Command::SetInSync(changes), SECOND).await);
+            }
+        }
+    }
+
+    pub(super) fn note_unclean_election(&self, log: &Arc<Log>, tail: &mut crate::log::Tail) {
+        let Some(epoch) = tail.role.leadership().filter(|it| it.is_unclean).map(|it| it.epoch) else { return };
+        if self.append_control(log, tail, epoch, &Control::Lead { is_unclean: true }).is_ok() {
+            let (name, offset) = (self.metadata().name_of(log.id), tail.written.end_offset);
+            tracing::error!("{name} had an unclean election: any rows that it had from offset {offset} on are lost");
+            tail.role.leading(epoch).into_iter().for_each(|leadership| leadership.is_unclean = false);
+        }
+    }
+}

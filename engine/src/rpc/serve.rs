@@ -1,0 +1,117 @@
+//! Answering calls. Whatever can be done without waiting is done before the future is returned, so requests take
+//! effect in the order in which they arrive.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::{BoxFuture, FutureExt};
+use serde::Serialize;
+
+use super::{Envelope, Op, Request, decode, encode};
+use crate::controller::Event;
+use crate::{Engine, Epoch, Error, LogId, NodeId, Result};
+
+pub(super) type Answer = BoxFuture<'static, Result<Bytes>>;
+
+/// Answers what the layer above the engine asks of other nodes.
+pub type Extension = Box<dyn Fn(Bytes) -> BoxFuture<'static, Result<Bytes>> + Send + Sync>;
+
+fn now<T: Serialize>(result: Result<T>) -> Answer {
+    Box::pin(std::future::ready(result.map(|value| encode(&value))))
+}
+
+fn later<T: Serialize>(work: impl Future<Output = Result<T>> + Send + 'static) -> Answer {
+    Box::pin(async { work.await.map(|value| encode(&value)) })
+}
+
+/// Goes on from a first step that did not wait.
+fn then<A: Send + 'static, T: Serialize, F>(first: Result<A>, rest: impl FnOnce(A) -> F + Send + 'static) -> Answer
+where
+    F: Future<Output = Result<T>> + Send,
+{
+    later(async { rest(first?).await })
+}
+
+impl Engine {
+    /// Answers a request from the [`Network`](super::Network).
+    pub fn answer(self: &Arc<Self>, request: &[u8]) -> BoxFuture<'static, Bytes> {
+        let engine = self.clone();
+        let answer = match decode::<Envelope<Request>>(request) {
+            Err(error) => now::<()>(Err(error)),
+            Ok(request) if self.foreign_cluster(&request).is_some() => {
+                now::<()>(Err(Error::Refused("this node is of another cluster".into())))
+            }
+            Ok(Envelope { from, version, body, .. }) if self.want(version) && body.orders_receiver() => {
+                let engine = self.clone();
+                Box::pin(async move {
+                    engine.reach(version).await?;
+                    engine.serve(from, body).await
+                })
+            }
+            Ok(Envelope { from, body, .. }) => self.serve(from, body),
+        };
+        Box::pin(async move {
+            let result = answer.await;
+            encode(&engine.envelope(result))
+        })
+    }
+
+    pub(super) fn serve(self: &Arc<Self>, from: NodeId, request: Request) -> Answer {
+        let engine = self.clone();
+        match request {
+            Request::Raft(message) => now(self.tell_member(Event::Message(message))),
+            Request::Standing => now(self.standing()),
+            Request::Snapshot => later(self.ask_member(Event::Snapshot)),
+            Request::Propose(id, proposal) => {
+                later(self.ask_member(move |answer| Event::Propose(id, proposal, answer)))
+            }
+            Request::ReadIndex => later(self.ask_member(Event::Read)),
+            Request::Metadata(version) => {
+                let metadata = Some(self.metadata()).filter(|metadata| metadata.version >= version);
+                let json = metadata.map(|metadata| serde_json::to_vec(&metadata).expect("plain data serializes"));
+                now(json.map(Bytes::from).ok_or_else(|| Error::unavailable("this controller is behind")))
+            }
+            Request::Heartbeat(run) => now(Ok(self.hear_heartbeat(from, run))),
+            Request::Ping => now(Ok(())),
+            Request::Lead(log, epoch, op) => self.serve_as_leader(from, log, epoch, &op),
+            Request::Replicate(incarnation, parts) => later(self.follow(incarnation, parts)),
+            Request::Scan(scan) => later(async move { engine.scan_aside(scan).await }),
+            Request::Await(logs) => later(async move { engine.await_locally(&logs).map(Ok).await }),
+            Request::Holds => now(Ok(self.holds.named())),
+            Request::OpenTransactions => now(Ok(self.owner.open_transactions())),
+            Request::Resolve => later(async move { engine.resolve_abandoned().await }),
+            Request::Bar(topics, length) => {
+                self.owner.bar(&topics, self.runtime.steady() + length);
+                now(Ok(()))
+            }
+            Request::Extension(question) => match self.extension.get() {
+                Some(extension) => later(extension(question)),
+                None => now::<()>(Err(Error::unavailable(format!("node {} is starting", self.id())))),
+            },
+        }
+    }
+
+    fn serve_as_leader(self: &Arc<Self>, from: NodeId, log: LogId, epoch: Epoch, op: &Op) -> Answer {
+        let engine = self.clone();
+        match op {
+            Op::Append(append) if from != self.id() && append.entry.verify().is_err() => {
+                now::<()>(Err(Error::unavailable("a batch was damaged on its way")))
+            }
+            Op::Append(append) => then(self.append_batch(epoch, append), async |(placed, published)| match published {
+                Some(published) => published.wait().await.map(|()| placed),
+                None => Ok(placed),
+            }),
+            Op::Mark(outcomes) => then(self.append_markers(log, epoch, outcomes), |published| published.wait()),
+            Op::Roll => then(self.roll(log, epoch), |published| published.wait()),
+            &Op::Look(look) => later(async move { engine.look(from, log, epoch, look).await }),
+            Op::Decide(decide) => {
+                then(self.decide(epoch, decide), async |(commit, published)| published.wait().await.map(|()| commit))
+            }
+            Op::Cut { topics, waits } => {
+                let (topics, waits) = (topics.clone(), *waits);
+                later(async move { engine.cut(epoch, topics.as_deref(), waits).await })
+            }
+            Op::Marked => later(async move { engine.until_marked(epoch).await }),
+        }
+    }
+}

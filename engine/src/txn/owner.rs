@@ -1,0 +1,135 @@
+//! A node's own writers and open transactions.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{RwLock, Semaphore};
+
+use crate::rpc::Request;
+use crate::{CommitNumber, Engine, Incarnation, LogId, MILLISECOND, Micros, Result, SECOND, TopicId, TxnId};
+
+/// For batches that nobody waits for.
+const MAX_UNAWAITED_BYTES: usize = 32 << 20;
+
+/// A transaction that has begun to send, and may still commit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenTransaction {
+    pub id: TxnId,
+    /// Its writer's.
+    pub label: i32,
+    pub started_at: Micros,
+    pub logs: BTreeSet<LogId>,
+}
+
+pub(crate) struct Owner {
+    count: AtomicU64,
+    /// The latest that this node has heard of.
+    last_commit: AtomicU64,
+    /// How many ids writers have had, and those that are free again.
+    slots: Mutex<(u32, Vec<u32>)>,
+    pub(super) open: Mutex<BTreeMap<TxnId, OpenTransaction>>,
+    /// Until when no transaction may start writing to a topic.
+    barred: Mutex<BTreeMap<TopicId, Micros>>,
+    pub(super) unawaited: Arc<Semaphore>,
+}
+
+impl Default for Owner {
+    fn default() -> Self {
+        let (count, last_commit, slots, open, barred) = Default::default();
+        Self { count, last_commit, slots, open, barred, unawaited: Arc::new(Semaphore::new(MAX_UNAWAITED_BYTES)) }
+    }
+}
+
+impl Owner {
+    /// Greater than any before it from this node.
+    pub(super) fn next_number(&self, incarnation: Incarnation) -> u64 {
+        incarnation.unique(self.count.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
+    pub(super) fn last_commit(&self) -> CommitNumber {
+        CommitNumber(self.last_commit.load(Ordering::Relaxed))
+    }
+
+    pub fn note_commit(&self, commit: CommitNumber) {
+        self.last_commit.fetch_max(commit.0, Ordering::Relaxed);
+    }
+
+    pub fn open_transactions(&self) -> Vec<OpenTransaction> {
+        self.open.lock().values().cloned().collect()
+    }
+
+    pub fn bar(&self, topics: &[TopicId], until: Micros) {
+        self.barred.lock().extend(topics.iter().map(|topic| (*topic, until)));
+    }
+}
+
+/// One connection's writes. It makes one at a time, and leaders tell its retries by its id.
+pub struct Writer {
+    pub engine: Arc<Engine>,
+    slot: u32,
+    pub(super) label: i32,
+    /// Held for reading while an abort's markers are on their way.
+    pub(super) aborting: Arc<RwLock<()>>,
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.engine.owner.slots.lock().1.push(self.slot);
+    }
+}
+
+impl Writer {
+    /// What goes into a batch's header. A log with this node as its only replica sees no retry.
+    pub(super) fn stamp(&self, log: LogId, incarnation: Incarnation) -> (u64, u64) {
+        let node = self.engine.id();
+        match self.engine.metadata().partition(log).is_some_and(|partition| partition.replicas == [node]) {
+            true => (0, 0),
+            false => (u64::from(node) << 32 | u64::from(self.slot), self.engine.owner.next_number(incarnation)),
+        }
+    }
+
+    /// Waits, briefly, until this writer's aborted transactions hold no reader back.
+    pub async fn settle(&self) {
+        if self.aborting.try_write().is_err() {
+            self.engine.runtime.within(SECOND, self.aborting.write()).await;
+        }
+    }
+}
+
+impl Engine {
+    /// `label` names it in [`Self::open_transactions`].
+    pub fn writer(self: &Arc<Self>, label: i32) -> Arc<Writer> {
+        let (made, free) = &mut *self.owner.slots.lock();
+        let slot = free.pop().unwrap_or_else(|| std::mem::replace(made, *made + 1));
+        Arc::new(Writer { engine: self.clone(), slot, label, aborting: Arc::default() })
+    }
+
+    /// Those of every node that answers.
+    pub async fn open_transactions(self: &Arc<Self>) -> Vec<OpenTransaction> {
+        let answers = self.ask_all::<Vec<_>>(Request::OpenTransactions, 2 * SECOND).await;
+        answers.into_iter().flat_map(|(_, open)| open.unwrap_or_default()).collect()
+    }
+
+    pub(super) async fn wait_for_incarnation(self: &Arc<Self>, patience: Micros) -> Result<Incarnation> {
+        loop {
+            match self.incarnation() {
+                Some(incarnation) => return Ok(incarnation),
+                None => Box::pin(self.get_informed(patience)).await?,
+            }
+        }
+    }
+
+    pub(super) async fn wait_until_unbarred(&self, topic: TopicId) {
+        let is_barred = || {
+            let mut barred = self.owner.barred.lock();
+            barred.retain(|_, until| *until > self.runtime.steady());
+            barred.contains_key(&topic)
+        };
+        while is_barred() {
+            self.runtime.sleep(5 * MILLISECOND).await;
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Removing the files that a crash or a change of leader left unpublished, or unremoved.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use millrace_engine::{Engine, Epoch, LogId, Offset};
+use millrace_types::Result;
+
+use super::History;
+use crate::error::ToSql;
+
+/// Only the leader of that epoch can publish the file.
+pub fn new_name(log: LogId, first_offset: Offset, epoch: Epoch) -> String {
+    format!("{log}/{first_offset:020}-{epoch}-{:016x}.parquet", rand::random::<u64>())
+}
+
+/// The reverse, for a file or its draft.
+fn parse_name(name: &str) -> Option<(LogId, Offset, Epoch)> {
+    let (log, file) = name.strip_suffix(".parquet").or_else(|| name.strip_suffix(".draft"))?.split_once('/')?;
+    let [offset, epoch, random] = file.split('-').collect::<Vec<_>>()[..] else { return None };
+    (offset.len() == 20 && random.len() == 16).then_some((
+        LogId::parse(log)?,
+        offset.parse().ok()?,
+        epoch.parse().ok()?,
+    ))
+}
+
+impl History {
+    /// Sweeps the logs that this node leads, and those of topics that are gone.
+    pub async fn sweep(&self, engine: &Arc<Engine>) -> Result<()> {
+        if !self.is_enabled {
+            return Ok(());
+        }
+        let (metadata, led) = (engine.metadata(), engine.led());
+        let named: HashSet<&str> =
+            led.iter().flat_map(|led| led.state.history.iter().map(|file| &*file.name)).collect();
+        let epochs: BTreeMap<LogId, Epoch> = led.iter().map(|led| (led.log, led.epoch)).collect();
+        let (mut files, mut strays) = (self.store.list(None), BTreeMap::<LogId, Vec<_>>::new());
+        while let Some(file) = files.try_next().await.sql()? {
+            let name = file.location.to_string();
+            if let Some((log, offset, epoch)) = parse_name(&name).filter(|_| !named.contains(&*name))
+                && (metadata.is_gone(log.topic) || epochs.get(&log).is_some_and(|now| epoch < *now))
+            {
+                strays.entry(log).or_default().push((offset, name));
+            }
+        }
+        for (log, files) in strays {
+            let epoch = epochs.get(&log).copied().filter(|_| !metadata.is_gone(log.topic));
+            let orphans = engine.orphans(log, epoch, files).await.map_err(millrace_engine::Error::before_decision);
+            self.remove(orphans.sql()?).await;
+        }
+        Ok(())
+    }
+}

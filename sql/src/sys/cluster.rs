@@ -1,0 +1,66 @@
+//! The rows of the views about nodes, partitions and transactions.
+
+use millrace_engine::controller::Metadata;
+use millrace_engine::read::View;
+use millrace_engine::txn::OpenTransaction;
+use millrace_engine::{LogId, NodeId};
+
+use super::{Row, text};
+use crate::history::History;
+
+fn array(items: impl Iterator<Item = String>) -> Option<String> {
+    let quoted: Vec<String> =
+        items.map(|item| format!("\"{}\"", item.replace('\\', "\\\\").replace('"', "\\\""))).collect();
+    Some(format!("{{{}}}", quoted.join(",")))
+}
+
+pub fn nodes(metadata: &Metadata) -> Vec<Row> {
+    let is_controller = |id| metadata.cluster.as_ref().is_some_and(|cluster| cluster.controllers.contains(id));
+    let rows = metadata.nodes.iter().map(|(id, node)| {
+        vec![text(id), text(&node.address), node.zone.clone(), text(node.is_alive()), text(is_controller(id))]
+    });
+    rows.collect()
+}
+
+pub fn transaction(metadata: &Metadata, open: &OpenTransaction) -> Option<Row> {
+    let name = |log: &LogId| Some(format!("{}/{}", metadata.topics.get(&log.topic)?.name, log.partition));
+    let started_at = chrono::DateTime::from_timestamp_micros(open.started_at)?.to_rfc3339();
+    Some(vec![text(open.label), Some(started_at), array(open.logs.iter().filter_map(name))])
+}
+
+/// `view` is None for a partition that cannot be reached.
+pub fn partition(metadata: &Metadata, log: LogId, view: Option<&View>) -> Row {
+    let (placed, nodes) = (metadata.partition(log), |nodes: Vec<NodeId>| array(nodes.iter().map(NodeId::to_string)));
+    let bytes = |view: &View| if view.start_offset < view.end_offset { view.state.retained_bytes() } else { 0 };
+    vec![
+        placed.and_then(|placed| text(placed.leader?)),
+        placed.and_then(|placed| text(placed.epoch)),
+        placed.and_then(|placed| nodes(placed.replicas.clone())),
+        placed.and_then(|placed| nodes(placed.serving(&metadata.nodes).collect())),
+        view.and_then(|view| text(view.start_offset)),
+        view.and_then(|view| text(view.end_offset)),
+        view.and_then(|view| text(bytes(view))),
+        view.and_then(|view| text(view.state.unclean_offset?)),
+    ]
+}
+
+/// Every file that holds offsets which are still in the topic. A converted segment shows until its local copy goes.
+pub fn files(history: &History, view: &View) -> Vec<Row> {
+    let files =
+        view.state.history.iter().map(|file| (&file.offsets, file.bytes, "parquet", history.location(&file.name)));
+    let segments =
+        view.state.segments().map(|segment| (&segment.offsets, segment.bytes, "log", view.segment_path(segment)));
+    let rows = files.chain(segments).filter_map(|(offsets, bytes, format, path)| {
+        let kept = offsets.start.max(view.start_offset)..offsets.end.min(view.end_offset);
+        let kept = Some(kept).filter(|kept| !kept.is_empty())?;
+        Some(vec![
+            text(kept.start),
+            text(kept.end - 1),
+            text(view.count(kept)),
+            text(bytes),
+            text(format),
+            text(path.display()),
+        ])
+    });
+    rows.collect()
+}
