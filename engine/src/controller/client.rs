@@ -61,7 +61,9 @@ impl Engine {
             }
             let error = match self.runtime.within(ATTEMPT_WAIT, call).await {
                 Some(Err(Error::OutcomeUnknown(_))) | None => not_leader().in_doubt(),
-                Some(Err(Error::Unavailable(_))) => not_leader(),
+                Some(Err(Error::Unavailable(_) | Error::Stopped(_) | Error::DiskFull { .. } | Error::Io { .. })) => {
+                    not_leader()
+                }
                 Some(result) => return result,
             };
             self.try_next_controller(controller);

@@ -98,10 +98,13 @@ impl Engine {
         })
     }
 
-    /// A retry is decided again, which changes nothing: a log takes only the first marker.
+    /// A retry that comes after all the markers is decided again, which changes nothing.
     pub(crate) fn decide(&self, epoch: Epoch, decide: &Decide) -> Result<(CommitNumber, Published)> {
         let Decide { txn, logs, undone, constraints } = decide;
         self.coordinate(epoch, |log, tail, state| {
+            if let Some((commit, _)) = state.pending.iter().rfind(|(_, pending)| pending.txn == *txn) {
+                return Ok((*commit, tail.when_published()));
+            }
             // Read under the lock, so that whoever relies on a later refusal sees every decision that came before.
             let metadata = self.metadata();
             metadata.node_of(txn.owner()).ok_or(Error::Abandoned)?;
@@ -123,8 +126,7 @@ impl Engine {
         self.coordinate(epoch, |_, tail, state| {
             let commit = CommitNumber(tail.published.next_position.0);
             let matters = |log: &LogId| topics.is_none_or(|topics| topics.contains(&log.topic));
-            // Backwards, so that the first of two decisions of one transaction is the one that stays.
-            let pending = state.pending.range(..=commit).rev();
+            let pending = state.pending.range(..=commit);
             let pending = pending.filter(|(_, pending)| topics.is_none() || pending.logs.iter().any(matters));
             Ok(Cut { commit, unmarked: pending.map(|(commit, pending)| pending.outcome(*commit)).collect() })
         })

@@ -95,6 +95,7 @@ impl Run {
                 if let Some((path, size)) = files.get(executor.below(files.len() + 1)) {
                     self.trace(|| format!("a bit of {} flips", path.display()));
                     world.disk(node).flip_bit(path, 96 + executor.below(*size as usize * 8 - 96) as u64);
+                    self.flipped.lock().push((node, path.clone()));
                     losses.is_lasting = true;
                 }
             }

@@ -26,6 +26,7 @@ struct Run {
     fsync: bool,
     model: Mutex<Model>,
     history: history::Store,
+    flipped: Mutex<Vec<(NodeId, PathBuf)>>,
     is_over: AtomicBool,
     is_traced: bool,
 }
@@ -45,8 +46,8 @@ impl Run {
         let second = create(&engine, "second", TopicConfig { partitions: 1, ..config }).await.unwrap();
         let (logs, is_traced) =
             (vec![log(first, 0), log(first, 1), log(second, 0)], std::env::var_os("TRACE").is_some());
-        let (model, history, is_over) = Default::default();
-        Arc::new(Self { world, logs, fsync, model, history, is_over, is_traced })
+        let (model, history, flipped, is_over) = Default::default();
+        Arc::new(Self { world, logs, fsync, model, history, flipped, is_over, is_traced })
     }
 
     async fn check_progress(self: &Arc<Self>) {
@@ -94,6 +95,8 @@ impl Run {
                     segment.offsets.end > report.state.converted_offset
                 };
                 let live = files.zip(report.state.segments()).filter(is_live).map(|(file, _)| file);
+                // No read touches a marker or an aborted batch, so damage there stays until a copy finds it.
+                let live = live.filter(|(path, _)| !self.flipped.lock().contains(&(node, path.into())));
                 for (name, bytes) in live.chain([(format!("the end of {id}"), end.into_bytes())]) {
                     assert!(*copies.entry(name.clone()).or_insert(bytes.clone()) == bytes, "replicas differ in {name}");
                 }
