@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psycopg
+
 from servers import POSTGRES_BIN, Cluster
 from workloads import COLUMNS, TOPIC, Figures, expect, random_text
 
@@ -64,7 +65,9 @@ def longest_pause(cluster: Cluster, fault: Callable[[], None]) -> float:
             with contextlib.suppress(psycopg.OperationalError), cluster.server().connect() as connection:
                 while not is_over.is_set():
                     number = next(numbers)
-                    connection.execute("INSERT INTO beats (_partition, n) VALUES (%s, %s)", [number % PARTITIONS, number])
+                    connection.execute(
+                        "INSERT INTO beats (_partition, n) VALUES (%s, %s)", [number % PARTITIONS, number]
+                    )
                     acknowledged[number] = time.perf_counter()
 
     cluster.server().recreate("beats", "n int", f"partitions = {PARTITIONS}")
@@ -93,6 +96,10 @@ def failover(cluster: Cluster) -> Figures:
             cluster.wait_until_whole()
 
     return {
-        "longest pause in writes, each node killed in turn (ms)": longest_pause(cluster, lambda: each_in_turn(signal.SIGKILL, 4)),
-        "longest pause in writes, in a rolling restart (ms)": longest_pause(cluster, lambda: each_in_turn(signal.SIGTERM, 0.5)),
+        "longest pause in writes, each node killed in turn (ms)": longest_pause(
+            cluster, lambda: each_in_turn(signal.SIGKILL, 4)
+        ),
+        "longest pause in writes, in a rolling restart (ms)": longest_pause(
+            cluster, lambda: each_in_turn(signal.SIGTERM, 0.5)
+        ),
     }

@@ -130,10 +130,11 @@ impl Engine {
         file: Option<HistoryFile>,
     ) -> Result<()> {
         let published = self.lead(id, epoch, |log, tail| {
+            self.check_replicas(id, tail)?;
             self.append_control(log, tail, epoch, &Control::Publish { end_offset, file })?;
             Ok(tail.when_published())
         });
-        published?.wait().await
+        self.runtime.within(5 * SECOND, published?.wait()).await.unwrap_or_else(|| Err(self.stalled(id)))
     }
 
     /// Which of a log's history files, each with its first offset, can never be read. None of them may be published

@@ -78,6 +78,16 @@ impl Engine {
         self.at_controller(Request::Propose(proposal.id, bytes.into()), patience).await
     }
 
+    /// For a command that is safe to repeat. Each try is a new proposal, since the controllers forget old ones.
+    pub(crate) async fn insist_on(self: &Arc<Self>, command: impl Fn() -> Command) -> Result<()> {
+        loop {
+            match self.unless_given_up(self.propose(command(), SECOND)).await.map_err(Error::before_decision) {
+                Err(Error::Unavailable(_)) if !self.is_halted() => self.runtime.sleep(MILLISECOND).await,
+                result => return result.map(drop),
+            }
+        }
+    }
+
     /// Makes this node's metadata as new as any that was committed before the call.
     pub(crate) async fn catch_up(self: &Arc<Self>, patience: Micros) -> Result<()> {
         if self.is_sole_controller() && self.has_joined() {
@@ -195,7 +205,7 @@ impl Engine {
 
     /// Offers an id for the history store, and returns the one that the cluster has.
     pub async fn claim_history(self: &Arc<Self>, id: u64) -> Result<Option<u64>> {
-        self.unless_given_up(self.propose(Command::ClaimHistory(id), crate::FOREVER)).await?;
+        self.insist_on(|| Command::ClaimHistory(id)).await?;
         Ok(self.metadata().history_id)
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Change, Cluster, Doubt, Metadata, Node, Nodes, Partition, Placement, Registration, Replication, Status, TopicConfig,
 };
-use crate::{Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
+use crate::{Epoch, Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
 
 /// A leader's request, which holds only if the partition is still at `version`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,11 @@ pub(crate) enum Command {
     Discard {
         node: NodeId,
         log: LogId,
+    },
+    /// A follower has found that the leader of this epoch lacks published entries.
+    Depose {
+        log: LogId,
+        epoch: Epoch,
     },
     /// Gives partitions back to their preferred leaders.
     Balance,
@@ -78,6 +83,11 @@ impl Metadata {
             Command::SetStatus(changes) => self.set_status(changes),
             Command::SetInSync(changes) => changes.into_iter().for_each(|change| self.set_in_sync(change)),
             Command::Discard { node, log } => self.discard(node, log)?,
+            Command::Depose { log, epoch } => self.change(log, |partition, _, _| {
+                if let Some(leader) = partition.leader.filter(|_| partition.epoch == epoch) {
+                    partition.doubt(leader, Doubt::Lost);
+                }
+            }),
             Command::Balance => self.change_all(|_, partition, _, nodes| {
                 if partition.awaits_preferred(nodes) {
                     partition.hand_to(Some(partition.replicas[0]));
@@ -119,11 +129,14 @@ impl Metadata {
 
     fn register(
         &mut self,
-        Registration { node: id, address, zone, has_history, run, runs, lost, unflushed }: Registration,
+        Registration { node: id, address, zone, has_history, run, replaces, runs, lost, unflushed }: Registration,
     ) -> Result<()> {
         let old = self.nodes.get(&id).cloned().unwrap_or_default();
         if old.run == Some(run) {
             return Ok(());
+        }
+        if old.run != replaces {
+            return Err(Error::Refused(format!("another node has just joined as node {id}")));
         }
         let is_successor = old.run.is_none_or(|last| runs.contains(&last));
         // A sole controller is the one that is applying this, so no other process is it.

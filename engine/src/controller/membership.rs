@@ -16,15 +16,11 @@ const HANDOVER_WAIT: Micros = 2 * SECOND;
 impl Engine {
     /// Waits for the controllers, and learns their metadata. With no cluster yet, it makes one.
     pub async fn meet(self: &Arc<Self>) -> Result<()> {
-        self.unless_given_up(async {
-            self.catch_up(FOREVER).await?;
-            if self.metadata().cluster.is_none() {
-                let controllers = self.options.controllers.clone().into_iter().collect();
-                self.propose(Command::Found { id: self.runtime.random(), controllers }, FOREVER).await?;
-            }
-            Ok(())
-        })
-        .await?;
+        self.unless_given_up(self.catch_up(FOREVER)).await?;
+        if self.metadata().cluster.is_none() {
+            let controllers = || self.options.controllers.clone().into_iter().collect();
+            self.insist_on(|| Command::Found { id: self.runtime.random(), controllers: controllers() }).await?;
+        }
         let metadata = self.metadata();
         let cluster = metadata.cluster.as_ref().ok_or_else(|| Error::unavailable("the cluster is not made"))?;
         if cluster.controllers != self.controller_ids() {
@@ -51,20 +47,19 @@ impl Engine {
             let logs = self.store.logs().into_iter().filter(|log| skips_sync(log.id));
             logs.map(|log| (log.id, log.tail.lock().written.end())).collect()
         };
-        let registration = Registration {
+        let registration = || Registration {
             node: self.id(),
             address: self.address(),
             zone: self.options.zone.clone(),
             has_history,
             run: self.run,
+            replaces: self.metadata().nodes.get(&self.id()).and_then(|node| node.run),
             runs: self.store.identity().runs,
             lost: self.store.identity().lost.into_iter().collect(),
             unflushed: (!self.was_clean).then(ends),
         };
         let deadline = self.runtime.steady() + DUPLICATE_WAIT;
-        while let Err(error) =
-            self.unless_given_up(self.propose(Command::Register(registration.clone()), FOREVER)).await
-        {
+        while let Err(error) = self.insist_on(|| Command::Register(registration())).await {
             if !matches!(error, Error::Refused(_)) || self.runtime.steady() > deadline {
                 return Err(error);
             }

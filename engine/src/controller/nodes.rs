@@ -50,6 +50,8 @@ pub struct Registration {
     pub zone: Option<String>,
     pub has_history: bool,
     pub run: u64,
+    /// The run that the metadata had when this was sent. One that comes late then displaces no later run.
+    pub replaces: Option<u64>,
     /// The earlier runs that its directory remembers.
     pub runs: Vec<u64>,
     /// Logs that it found damaged.

@@ -91,13 +91,12 @@ impl Files {
     }
 
     pub fn segment(&self, log: LogId, base: Position) -> Result<Arc<SegmentFile>> {
-        if let Some(open) = self.open.lock().get(&(log, base)) {
-            return Ok(open.clone());
-        }
-        let path = self.layout.segment(log, base);
-        let open = Arc::new(SegmentFile { file: self.disk.open(&path).at(&path)?, path });
-        self.open.lock().put((log, base), open.clone());
-        Ok(open)
+        // Opened under the lock, and forgotten after its removal, so that no file stays cached once it is gone.
+        let open = || {
+            let path = self.layout.segment(log, base);
+            Ok(Arc::new(SegmentFile { file: self.disk.open(&path).at(&path)?, path }))
+        };
+        self.open.lock().try_get_or_insert((log, base), open).cloned()
     }
 
     /// Makes the segment and its directory if they are missing. Neither is durable yet.
@@ -108,21 +107,21 @@ impl Files {
     }
 
     pub fn remove_segment(&self, log: LogId, base: Position) -> Result<()> {
+        let paths = [self.layout.index(log, base), self.layout.segment(log, base)];
+        let removed = paths.iter().try_for_each(|path| self.disk.remove(path).at(path));
         self.open.lock().pop(&(log, base));
-        [self.layout.index(log, base), self.layout.segment(log, base)]
-            .iter()
-            .try_for_each(|path| self.disk.remove(path).at(path))
+        removed
     }
 
     /// Removes a log's directory, or moves it out of the way.
     pub fn remove_log(&self, log: LogId, keeps_copy: bool) -> Result<()> {
+        let path = self.layout.log(log);
+        let removed = if keeps_copy { self.set_aside(&path) } else { self.disk.remove(&path).at(&path) };
         let mut open = self.open.lock();
         let keys: Vec<_> = open.iter().map(|(key, _)| *key).filter(|(id, _)| *id == log).collect();
         keys.iter().for_each(|key| _ = open.pop(key));
         drop(open);
-        let path = self.layout.log(log);
-        if keeps_copy { self.set_aside(&path) } else { self.disk.remove(&path).at(&path) }?;
-        self.sync_dir(&self.layout.logs())
+        removed.and_then(|()| self.sync_dir(&self.layout.logs()))
     }
 
     /// Moves a directory, if it is there, to a name that nothing else has.

@@ -85,7 +85,7 @@ impl Engine {
     fn take_part(&self, log: &Arc<Log>, tail: &mut Tail, part: &Part) -> Option<(Ack, bool)> {
         let is_matched = tail.role.following(part.epoch).filter(|_| !tail.is_in_repair)?.is_matched;
         match &part.probe {
-            Some(probe) => self.match_leader(log, tail, probe)?,
+            Some(probe) => self.match_leader(log, tail, part.epoch, probe)?,
             None if is_matched => {}
             None => return None,
         }
@@ -104,12 +104,14 @@ impl Engine {
     }
 
     /// None if the log needs repair first.
-    fn match_leader(&self, log: &Arc<Log>, tail: &mut Tail, probe: &Probe) -> Option<()> {
+    fn match_leader(&self, log: &Arc<Log>, tail: &mut Tail, epoch: Epoch, probe: &Probe) -> Option<()> {
         let (shared, end) = (probe.shared_with(&tail.written), tail.written.next_position);
         let job = if shared < tail.published.next_position {
             let (name, offset) = (self.metadata().name_of(log.id), tail.published.end_offset);
             tracing::error!("the leader of {name} lacks rows that this node had, up to offset {offset}");
-            Job::Discard { keeps_copy: true }
+            // An election that may lose rows leaves no follower trusted. So this leader's files are not what they were.
+            let is_trusted = self.metadata().partition(log.id).is_some_and(|partition| partition.is_trusted(self.id()));
+            if is_trusted { Job::Depose(epoch) } else { Job::Discard { keeps_copy: true } }
         } else if shared < probe.local_position {
             if end == Position(0) { Job::Copy } else { Job::Discard { keeps_copy: false } }
         } else if shared < end {

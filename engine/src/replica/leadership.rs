@@ -88,7 +88,11 @@ impl Leadership {
 
     pub fn high_watermark(&self) -> Position {
         let counted = self.followers.iter().filter(|follower| follower.is_in_sync || follower.is_joining);
-        counted.map(Follower::position).min().unwrap_or(Position(u64::MAX))
+        // An election would go by what one in doubt last reported, so nothing later rests on it until it is admitted.
+        let vouched = |follower: &Follower| {
+            if follower.is_in_sync && !follower.is_trusted { Position(0) } else { follower.position() }
+        };
+        counted.map(vouched).min().unwrap_or(Position(u64::MAX))
     }
 
     /// The replicas that would have to flush a write, and could, with the least that may.

@@ -133,10 +133,17 @@ impl Engine {
         }
     }
 
-    fn fill(self: &Arc<Self>, round: Vec<(Part, Sent)>) -> Result<(Vec<Part>, Vec<Sent>)> {
+    /// One entry may be far larger than a part, so what does not fit after all waits for the next round.
+    fn fill(&self, link: &Link, round: Vec<(Part, Sent)>) -> Result<(Vec<Part>, Vec<Sent>)> {
+        let mut bytes = 0;
         let with_entries = |(mut part, sent): (Part, Sent)| {
+            if bytes > 2 * ROUND_BYTES {
+                link.queue(part.log);
+                return None;
+            }
             if let Some(scan) = &sent.scan {
                 part.entries = self.scan_locally(scan).ok()?;
+                bytes += part.entries.iter().map(|entry| entry.header.entry_bytes()).sum::<u64>();
             }
             Some((part, sent))
         };
@@ -151,10 +158,10 @@ impl Engine {
         round: Vec<(Part, Sent)>,
         bytes: u64,
     ) -> Result<Vec<LogId>> {
-        let engine = self.clone();
+        let (engine, shared) = (self.clone(), link.clone());
         let (parts, sent) = match bytes {
-            ..=FRESH_BYTES => self.fill(round)?,
-            _ => self.runtime.blocking(move || engine.fill(round)).await?,
+            ..=FRESH_BYTES => self.fill(link, round)?,
+            _ => self.runtime.blocking(move || engine.fill(&shared, round)).await?,
         };
         let acks: Vec<Ack> = self.call_while_alive(link.node, Request::Replicate(incarnation, parts)).await?;
         if acks.len() != sent.len() {

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::Role;
 use crate::controller::Command;
 use crate::log::{Entry, Log, Scan, Span, Tail};
-use crate::{Engine, Error, FOREVER, LogId, MILLISECOND, Micros, Result, SECOND};
+use crate::{Engine, Epoch, Error, LogId, MILLISECOND, Micros, Result, SECOND};
 
 const COPY_BYTES: usize = 4 << 20;
 const RETRY_AFTER: Micros = 200 * MILLISECOND;
@@ -21,6 +21,8 @@ pub(super) enum Job {
     Discard {
         keeps_copy: bool,
     },
+    /// It is the leader of this epoch that is at fault.
+    Depose(Epoch),
     /// The log is empty, and the leader's does not start at the beginning.
     Copy,
 }
@@ -109,6 +111,7 @@ impl Engine {
             for (log, job) in self.repairs.others.take().await {
                 let result = match job {
                     Job::Discard { keeps_copy } => self.discard(&log, keeps_copy).await,
+                    Job::Depose(epoch) => self.insist_on(|| Command::Depose { log: log.id, epoch }).await,
                     _ => self.copy(&log).await,
                 };
                 if let Err(error) = result {
@@ -122,7 +125,7 @@ impl Engine {
 
     /// The controller hears of it first, so that this replica is not elected for what it no longer has.
     async fn discard(self: &Arc<Self>, log: &Arc<Log>, keeps_copy: bool) -> Result<()> {
-        self.propose(Command::Discard { node: self.id(), log: log.id }, FOREVER).await?;
+        self.insist_on(|| Command::Discard { node: self.id(), log: log.id }).await?;
         self.discard_files(log, keeps_copy).await;
         Ok(())
     }

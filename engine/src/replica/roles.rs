@@ -34,7 +34,7 @@ impl Engine {
         }
     }
 
-    fn assign(self: &Arc<Self>, log: &Log, partition: &Partition, placement: &Placement, metadata: &Metadata) {
+    fn assign(self: &Arc<Self>, log: &Arc<Log>, partition: &Partition, placement: &Placement, metadata: &Metadata) {
         self.store.publish(log, |tail| {
             let (epoch, leads) = (partition.epoch, partition.leader == Some(self.id()));
             if tail.role.leading(epoch).is_none() && tail.role.following(epoch).is_none() {
@@ -53,6 +53,7 @@ impl Engine {
                 if leadership.followers.iter().any(|follower| follower.end.is_none()) {
                     leadership.wake(log.id);
                 }
+                self.note_unclean_election(log, tail);
             }
         });
     }

@@ -141,9 +141,11 @@ impl Engine {
         };
         // An attempt that has only just been made gets its chance, so that a wait which ends in refusals ends clearly.
         let answer = self.runtime.within(retries.time_left(self).max(10 * LONGEST_PAUSE), unless_deposed).await;
-        answer.unwrap_or_else(|| {
-            let name = self.metadata().name_of(log);
-            Err(Error::unavailable(format!("the in-sync replicas of {name} did not answer in time")).in_doubt())
-        })
+        answer.unwrap_or_else(|| Err(self.stalled(log)))
+    }
+
+    pub(crate) fn stalled(&self, log: LogId) -> Error {
+        let name = self.metadata().name_of(log);
+        Error::unavailable(format!("the in-sync replicas of {name} did not answer in time")).in_doubt()
     }
 }

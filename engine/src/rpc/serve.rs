@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt};
 use serde::Serialize;
 
-use super::{Envelope, Op, Request, decode, encode};
+use super::{CALL_WAIT, Envelope, Op, Request, decode, encode};
 use crate::controller::Event;
 use crate::{Engine, Epoch, Error, LogId, NodeId, Result};
 
@@ -57,7 +57,7 @@ impl Engine {
     }
 
     pub(super) fn serve(self: &Arc<Self>, from: NodeId, request: Request) -> Answer {
-        let engine = self.clone();
+        let (engine, starting) = (self.clone(), || Error::unavailable(format!("node {} is starting", self.id())));
         match request {
             Request::Raft(message) => now(self.tell_member(Event::Message(message))),
             Request::Standing => now(self.standing()),
@@ -73,11 +73,20 @@ impl Engine {
             }
             Request::Heartbeat(run) => now(Ok(self.hear_heartbeat(from, run))),
             Request::Ping => now(Ok(())),
-            Request::Lead(log, epoch, op) => self.serve_as_leader(from, log, epoch, &op),
+            Request::Lead(log, epoch, op) if from == self.id() => self.serve_as_leader(from, log, epoch, &op),
+            // A log can stall for any time, and its callers do not say when they give up.
+            Request::Lead(log, epoch, op) => {
+                let answer = self.serve_as_leader(from, log, epoch, &op);
+                Box::pin(async move {
+                    engine.runtime.within(CALL_WAIT, answer).await.unwrap_or_else(|| Err(engine.stalled(log)))
+                })
+            }
             Request::Replicate(incarnation, parts) => later(self.follow(incarnation, parts)),
             Request::Scan(scan) => later(async move { engine.scan_aside(scan).await }),
             Request::Await(logs) => later(async move { engine.await_locally(&logs).map(Ok).await }),
             Request::Holds => now(Ok(self.holds.named())),
+            // Until it has joined, the transactions of its last run may still be decided.
+            Request::OpenTransactions if !self.has_joined() => now::<()>(Err(starting())),
             Request::OpenTransactions => now(Ok(self.owner.open_transactions())),
             Request::Resolve => later(async move { engine.resolve_abandoned().await }),
             Request::Bar(topics, length) => {
@@ -86,7 +95,7 @@ impl Engine {
             }
             Request::Extension(question) => match self.extension.get() {
                 Some(extension) => later(extension(question)),
-                None => now::<()>(Err(Error::unavailable(format!("node {} is starting", self.id())))),
+                None => now::<()>(Err(starting())),
             },
         }
     }

@@ -275,3 +275,21 @@ fn a_new_constraint_sees_or_refuses_every_row_from_any_node() {
         expect(&world, log, 0..10).await;
     });
 }
+
+#[test]
+fn a_sole_replica_that_is_found_down_in_mid_write_stores_the_row_once() {
+    for seed in 0..40 {
+        simulate(seed, 3, async |world| {
+            world.start(&[1, 2, 3]).await;
+            let log = log(create(&world.engine(1), "t", replicated(1, 1)).await.unwrap(), 0);
+            let host = world.running(world.partition(log).replicas[0]).unwrap();
+            let freeze = async {
+                host.process.pause();
+                world.sleep(3 * SECOND).await;
+                host.process.resume();
+            };
+            join(produce(&host.engine, log, 7, 40), freeze).await.0.unwrap();
+            expect(&world, log, [7]).await;
+        });
+    }
+}

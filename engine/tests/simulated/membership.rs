@@ -157,6 +157,23 @@ fn a_node_of_another_cluster_or_with_a_running_nodes_id_is_refused() {
 }
 
 #[test]
+fn a_leader_that_lacks_what_a_follower_has_published_is_deposed() {
+    simulate(0, 3, async |world| {
+        world.start(&[1, 2, 3]).await;
+        let log = log(create(&world.engine(1), "t", replicated(1, 3)).await.unwrap(), 0);
+        // A copy from the current run passes for whole.
+        let copy = world.disk(1).copy();
+        produce(&world.engine(1), log, 7, 40).await.unwrap();
+        world.sleep(SECOND).await;
+        world.replace_disk(1, copy);
+        world.start(&[1]).await;
+        world.sleep(SECOND).await;
+        world.until_whole().await;
+        assert_eq!(numbers(&world.engine(1), log).await.unwrap(), [7]);
+    });
+}
+
+#[test]
 fn a_directory_put_back_from_a_copy_is_not_trusted() {
     simulate(0, 3, async |world| {
         world.start(&[1, 2, 3]).await;
