@@ -153,6 +153,10 @@ impl Engine {
             });
             self.runtime.within(SECOND, published?.wait()).await.ok_or_else(|| self.not_leading(id))??;
             let state = self.lead(id, epoch, |_, tail| Ok(tail.published.clone()))?;
+            // They may be all that is left of rows that the log has lost.
+            if state.unclean_offset.is_some() {
+                return Ok(Vec::new());
+            }
             files.retain(|(_, name)| state.history.iter().all(|file| file.name != *name));
             // One that lies beyond the trimmed part was never published, so no reader names it.
             if files.iter().all(|(offset, _)| *offset >= state.start_offset) {

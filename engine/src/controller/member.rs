@@ -47,6 +47,8 @@ struct Member {
 
 impl Engine {
     pub(super) async fn run_member(self: Arc<Self>, mut events: mpsc::Receiver<Event>) {
+        // Controllers that are founding a cluster look the same for a moment.
+        let (mut has_warned, warns_at) = (false, self.runtime.steady() + 5 * SECOND);
         while self.store.failure().is_none() {
             let error = match self.load_machine().await {
                 Ok(machine) => {
@@ -62,6 +64,11 @@ impl Engine {
             } else if error.is_loss() {
                 tracing::error!("this controller will copy the metadata from the others: {error}");
                 self.discard_files(&self.store.find_or_add(LogId::RAFT), true).await;
+            } else if matches!(error, Error::Refused(_))
+                && self.runtime.steady() > warns_at
+                && !std::mem::replace(&mut has_warned, true)
+            {
+                tracing::error!("{error}");
             }
             self.runtime.sleep(100 * MILLISECOND).await;
         }
@@ -93,6 +100,9 @@ impl Engine {
             None
         } else if standings.is_empty() {
             return Err(self.raft_fault("it is empty".into()));
+        } else if standings.iter().filter(|standing| !standing.is_new).count() * 2 <= self.options.controllers.len() {
+            let why = "a majority of the controllers have lost the metadata, so the cluster cannot start: keep the others' directories";
+            return Err(Error::Refused(why.into()));
         } else {
             self.propose(Command::Touch, SECOND).await?;
             let touched = self.metadata().version;

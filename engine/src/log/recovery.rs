@@ -27,10 +27,13 @@ pub(crate) const SCAN_BYTES: usize = 256 << 10;
 /// What may lie in a directory before its first checkpoint.
 const HARMLESS_NAMES: [&str; 3] = ["lock", "checkpoint.draft", "lost+found"];
 
-/// Locks a directory that is Millrace's or empty, and says whether it has a checkpoint.
+/// Either shows that a directory has had a checkpoint.
+const OWN_NAMES: [&str; 2] = ["checkpoint", "journal-1"];
+
+/// Locks a directory that is Millrace's or empty, and says whether it should have a checkpoint.
 pub(crate) fn lock(files: &Files) -> Result<(Arc<dyn File>, bool)> {
     let (root, lock) = (&files.layout.root, files.layout.lock());
-    let has_checkpoint = || Ok(files.disk.list(root).at(root)?.iter().any(|name| name == "checkpoint"));
+    let has_checkpoint = || Ok(files.disk.list(root).at(root)?.iter().any(|name| OWN_NAMES.contains(&name.as_str())));
     let names = files.disk.list(root).at(root)?;
     if !has_checkpoint()?
         && let Some(name) = names.iter().find(|name| !HARMLESS_NAMES.contains(&name.as_str()))

@@ -139,6 +139,7 @@ impl Engine {
                 None => self.sights(logs, own, waits, retries.time_left(self)).await?,
             };
             let now = self.metadata();
+            own.cut.unmarked.keys().try_for_each(|txn| now.node_of(txn.owner()).map(drop).ok_or(Error::Abandoned))?;
             let is_same =
                 Arc::ptr_eq(&now, &metadata) || changing(&now).is_none() && versions(&now) == versions(&metadata);
             if is_same && sights.iter().all(|sight| sight.too_new.is_some()) {

@@ -63,12 +63,13 @@ impl Engine {
         let missing = || if metadata.is_gone(log.topic) { Error::TopicDropped } else { self.not_leading(log) };
         let partition = metadata.partition(log).ok_or_else(missing)?;
         let Some(leader) = partition.leader else {
-            let lost =
-                partition.in_sync.iter().all(|node| partition.doubts.contains_key(node) && metadata.is_alive(*node));
-            let why = if lost {
-                "its in-sync replicas have lost data (see unclean_election)"
-            } else {
-                "its in-sync replicas are down"
+            let down = Vec::from_iter(partition.in_sync.iter().filter(|node| !metadata.is_alive(**node)));
+            let why = match down.len() {
+                0 => "its in-sync replicas have lost data (see unclean_election)".into(),
+                all if all == partition.in_sync.len() => format!("its in-sync replicas, on nodes {down:?}, are down"),
+                _ => format!(
+                    "those of its replicas that are up may lack rows, so it waits for nodes {down:?} (see unclean_election)"
+                ),
             };
             return Err(Error::unavailable(format!("{} has no leader: {why}", metadata.name_of(log))));
         };

@@ -82,6 +82,9 @@ fn the_last_replica_in_sync_does_not_lead_when_it_comes_back_wiped() {
         assert_eq!(produce(&world.engine(1), log, 11, 40).await.unwrap(), 10);
         expect(&world, log, (0..10).chain([11])).await;
         assert_eq!(view(&world.engine(1), log).await.unwrap().state.unclean_offset, Some(10));
+        let (epoch, file) = (Some(world.partition(log).epoch), vec![(0, "of the lost rows".to_owned())]);
+        let leader = world.engine(world.partition(log).leader.unwrap());
+        assert_eq!(leader.orphans(log, epoch, file).await.unwrap(), [""; 0]);
     });
 }
 
@@ -292,4 +295,20 @@ fn a_sole_replica_that_is_found_down_in_mid_write_stores_the_row_once() {
             expect(&world, log, [7]).await;
         });
     }
+}
+
+#[test]
+fn a_transaction_that_was_aborted_while_its_node_hung_cannot_read_on() {
+    simulate(0, 3, async |world| {
+        let log = filled(&world, replicated(1, 3)).await;
+        let node = world.running(3).unwrap();
+        let mut txn = begin(&node.engine).await;
+        send(&mut txn, log, 99, 40).await.unwrap();
+        node.process.pause();
+        world.sleep(8 * SECOND).await;
+        node.process.resume();
+        let read = node.engine.snapshot(&[log], Reader { own: Some(&txn), ..READER }).await.map(drop);
+        assert!(matches!((read, txn.commit().await), (Err(Error::Abandoned), Err(Error::Abandoned))));
+        expect(&world, log, 0..10).await;
+    });
 }

@@ -27,7 +27,7 @@ fn parse_name(name: &str) -> Option<(LogId, Offset, Epoch)> {
 }
 
 impl History {
-    /// Sweeps the logs that this node leads, and those of topics that are gone.
+    /// Sweeps the logs that this node leads, and those of topics that are gone. A log that has lost rows keeps every file.
     pub async fn sweep(&self, engine: &Arc<Engine>) -> Result<()> {
         if !self.is_enabled {
             return Ok(());
@@ -35,7 +35,8 @@ impl History {
         let (metadata, led) = (engine.metadata(), engine.led());
         let named: HashSet<&str> =
             led.iter().flat_map(|led| led.state.history.iter().map(|file| &*file.name)).collect();
-        let epochs: BTreeMap<LogId, Epoch> = led.iter().map(|led| (led.log, led.epoch)).collect();
+        let epochs: BTreeMap<LogId, Epoch> =
+            led.iter().filter(|led| led.state.unclean_offset.is_none()).map(|led| (led.log, led.epoch)).collect();
         let (mut files, mut strays) = (self.store.list(None), BTreeMap::<LogId, Vec<_>>::new());
         while let Some(file) = files.try_next().await.sql()? {
             let name = file.location.to_string();

@@ -84,8 +84,8 @@ impl Run {
         for node in self.world.nodes() {
             let disk = self.world.disk(node);
             if self.flipped.lock().contains(&(node, directory().join("checkpoint"))) {
- continue;
-}
+                continue;
+            }
             let reports = inspect(Arc::new(disk.clone()), directory()).unwrap().logs;
             for id in self.logs.iter().filter(|id| metadata.partition(**id).unwrap().replicas.contains(&node)) {
                 let report = reports.iter().find(|report| report.id == *id).unwrap();
