@@ -49,7 +49,7 @@ impl Engine {
         let collect = move || match garbage.is_empty() {
             false => store.remove_garbage(garbage),
             true if store.needs_checkpoint() => store.checkpoint().map(|()| Vec::new()),
-            true => store.check_running().map(|()| Vec::new()),
+            true => store.sync_ahead().map(|()| Vec::new()),
         };
         let history = self.runtime.blocking(collect).await?;
         first_error.filter(|_| history.is_empty()).map_or(Ok(history), |error| Err(error.before_decision()))

@@ -85,6 +85,27 @@ impl Store {
         flusher.journal.bytes > MAX_JOURNAL_BYTES || flusher.bytes_since_checkpoint > MAX_APPENDED_BYTES
     }
 
+    /// Syncs one log's segments, the next in turn. A checkpoint that had all of them left to write would hold the
+    /// journal's syncs up behind it, and with them every commit.
+    pub(crate) fn sync_ahead(&self) -> Result<()> {
+        let (log, segments) = {
+            let flusher = &mut *self.flusher.lock();
+            let later = flusher.unsynced.iter().find(|(log, _)| Some(**log) > flusher.synced_ahead);
+            let next = later
+                .or(flusher.unsynced.first_key_value())
+                .filter(|_| flusher.journal.sequence > flusher.ahead_sequence);
+            let Some((log, unsynced)) = next else { return self.check_running() };
+            (flusher.synced_ahead, flusher.ahead_sequence) = (Some(*log), flusher.journal.sequence);
+            (*log, unsynced.segments.clone())
+        };
+        // Held so that no checkpoint can succeed on a file whose error this sync has taken.
+        let _no_checkpoint = self.checkpointed_lap.lock();
+        for segment in segments.iter().flat_map(|base| self.files.segment(log, *base)) {
+            segment.file.sync().at(&segment.path).inspect_err(|error| self.fail(error))?;
+        }
+        Ok(())
+    }
+
     /// Appends go on meanwhile, in the journal's next lap. A crash before the end leaves the old checkpoint, from
     /// which recovery reads both laps.
     pub(crate) fn checkpoint(&self) -> Result<()> {

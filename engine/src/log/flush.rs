@@ -39,6 +39,9 @@ pub(super) struct Flusher {
     pub journal: Journal,
     pub unsynced: BTreeMap<LogId, Unsynced>,
     pub bytes_since_checkpoint: u64,
+    /// The last log that was synced ahead of a checkpoint, and the journal's sequence then.
+    pub synced_ahead: Option<LogId>,
+    pub ahead_sequence: u64,
 }
 
 impl Flusher {

@@ -97,6 +97,8 @@ impl Store {
                 journal: Journal::begin_lap(&files, new.identity.disk_id, new.lap, new.sequence)?,
                 unsynced: BTreeMap::new(),
                 bytes_since_checkpoint: 0,
+                synced_ahead: None,
+                ahead_sequence: 0,
             }),
             files,
             identity: Mutex::new(new.identity),
