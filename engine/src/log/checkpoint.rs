@@ -21,6 +21,9 @@ pub(crate) const UNKNOWN_VERSION: &str = "its format version is unknown to this 
 const MAX_JOURNAL_BYTES: u64 = 48 << 20;
 const MAX_APPENDED_BYTES: u64 = 1 << 30;
 
+/// The journal's growth between two passes of upkeep that counts as a heavy load.
+const MAX_AHEAD_BYTES: u64 = 2 << 20;
+
 /// A small file: a magic number, a version, a checksum, and a body.
 pub(crate) fn seal(magic: &[u8; 8], body: &[u8]) -> Vec<u8> {
     [magic, &VERSION.to_be_bytes()[..], &crc32c::crc32c(body).to_be_bytes(), body].concat()
@@ -86,10 +89,16 @@ impl Store {
     }
 
     /// Syncs one log's segments, the next in turn. A checkpoint that had all of them left to write would hold the
-    /// journal's syncs up behind it, and with them every commit.
+    /// journal's syncs up behind it, and with them every commit. Under a heavy load it does nothing, since many
+    /// small syncs would cost more throughput than one large one.
     pub(crate) fn sync_ahead(&self) -> Result<()> {
         let (log, segments) = {
             let flusher = &mut *self.flusher.lock();
+            let grown =
+                flusher.journal.bytes.abs_diff(std::mem::replace(&mut flusher.ahead_bytes, flusher.journal.bytes));
+            if grown > MAX_AHEAD_BYTES {
+                return self.check_running();
+            }
             let later = flusher.unsynced.iter().find(|(log, _)| Some(**log) > flusher.synced_ahead);
             let next = later
                 .or(flusher.unsynced.first_key_value())

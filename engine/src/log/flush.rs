@@ -42,6 +42,8 @@ pub(super) struct Flusher {
     /// The last log that was synced ahead of a checkpoint, and the journal's sequence then.
     pub synced_ahead: Option<LogId>,
     pub ahead_sequence: u64,
+    /// The journal's size at the last pass of upkeep.
+    pub ahead_bytes: u64,
 }
 
 impl Flusher {

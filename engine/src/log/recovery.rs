@@ -99,6 +99,7 @@ impl Store {
                 bytes_since_checkpoint: 0,
                 synced_ahead: None,
                 ahead_sequence: 0,
+                ahead_bytes: 0,
             }),
             files,
             identity: Mutex::new(new.identity),
