@@ -8,8 +8,8 @@ use super::{Command, Registration, Status};
 use crate::rpc::Request;
 use crate::{Engine, Error, FOREVER, LogId, MILLISECOND, Micros, Result, SECOND};
 
-/// Long enough for a node with the same id that has died to be found down.
-const DUPLICATE_WAIT: Micros = 6 * SECOND;
+/// With a pause after each, enough for a node with the same id that has died to be found down.
+const MAX_REFUSALS: u32 = 30;
 /// A node that is stopping gives each step of its handover this long.
 const HANDOVER_WAIT: Micros = 2 * SECOND;
 
@@ -58,9 +58,12 @@ impl Engine {
             lost: self.store.identity().lost.into_iter().collect(),
             unflushed: (!self.was_clean).then(ends),
         };
-        let deadline = self.runtime.steady() + DUPLICATE_WAIT;
+        let mut refusals = 0;
         while let Err(error) = self.insist_on(|| Command::Register(registration())).await {
-            if !matches!(error, Error::Refused(_)) || self.runtime.steady() > deadline {
+            // No other process can be running at this one's address, however long it takes to be found down.
+            refusals +=
+                u32::from(self.metadata().nodes.get(&self.id()).is_none_or(|node| node.address != self.address()));
+            if !matches!(error, Error::Refused(_)) || refusals > MAX_REFUSALS {
                 return Err(error);
             }
             self.runtime.sleep(200 * MILLISECOND).await;
