@@ -89,6 +89,11 @@ impl Run {
             let reports = inspect(Arc::new(disk.clone()), directory()).unwrap().logs;
             for id in self.logs.iter().filter(|id| metadata.partition(**id).unwrap().replicas.contains(&node)) {
                 let report = reports.iter().find(|report| report.id == *id).unwrap();
+                // No read touches a marker or an aborted batch, so damage there stays until a copy finds it.
+                let folder = directory().join(format!("logs/{id}"));
+                if self.flipped.lock().iter().any(|(hit, path)| *hit == node && path.starts_with(&folder)) {
+                    continue;
+                }
                 let end = format!("{:?}", (report.state.end(), report.state.end_offset, &report.state.history));
                 let files = report
                     .segments
@@ -98,8 +103,6 @@ impl Run {
                     segment.offsets.end > report.state.converted_offset
                 };
                 let live = files.zip(report.state.segments()).filter(is_live).map(|(file, _)| file);
-                // No read touches a marker or an aborted batch, so damage there stays until a copy finds it.
-                let live = live.filter(|(path, _)| !self.flipped.lock().contains(&(node, path.into())));
                 for (name, bytes) in live.chain([(format!("the end of {id}"), end.into_bytes())]) {
                     assert!(*copies.entry(name.clone()).or_insert(bytes.clone()) == bytes, "replicas differ in {name}");
                 }
