@@ -12,7 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psycopg
-
 from servers import POSTGRES_BIN, Cluster
 from workloads import COLUMNS, TOPIC, Figures, expect, random_text
 

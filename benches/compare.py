@@ -9,11 +9,12 @@ from pathlib import Path
 
 import cluster
 import servers
+import tables
 import workloads
 from servers import Server
 from workloads import Figures
 
-PARTS = ["insert", "commit", "bulk", "aggregate", "memory", "seek", "cluster"]
+PARTS = ["insert", "commit", "bulk", "aggregate", "table", "large-table", "memory", "seek", "cluster"]
 FILE_ROWS = 250_000
 COPIES = 8
 
@@ -56,6 +57,8 @@ def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], r
             compare(ours, theirs, rounds, lambda server: workloads.inserts(server, scratch, seconds, rows=4))
         if "bulk" in parts:
             compare(ours, theirs, rounds, lambda server: workloads.bulk(server, file, FILE_ROWS, COPIES))
+        if "table" in parts:
+            compare(ours, theirs, rounds, lambda server: tables.small(server, scratch, seconds))
         if "aggregate" in parts:
             for server in (ours, theirs):
                 server.sql("DROP TABLE IF EXISTS events")
@@ -63,6 +66,8 @@ def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], r
             for name, query in workloads.QUERIES.items():
                 workloads.expect(name, ours.sql(query), theirs.sql(query))
             compare(ours, theirs, rounds, workloads.aggregates)
+    if "large-table" in parts:
+        alone(tables.large(program, scratch, seconds))
     if "seek" in parts:
         with servers.millrace(program, scratch / "millrace") as ours:
             alone(workloads.seeks(ours, file, FILE_ROWS))

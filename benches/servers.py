@@ -60,7 +60,7 @@ class Server:
         return subprocess.run(run, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def recreate(self, table: str, columns: str, options: str) -> None:
-        """The options are Millrace's. Postgres gets a plain table with no index, which is its fastest."""
+        """The options are Millrace's alone."""
         self.sql(f"DROP TABLE IF EXISTS {table}")
         self.sql(f"CREATE TABLE {table} ({columns})" + (f" WITH ({options})" if self.is_millrace else ""))
 
@@ -74,7 +74,9 @@ class Server:
 
 
 @contextmanager
-def millrace(program: Path, data: Path, name: str = "Millrace") -> Iterator[Server]:
+def millrace_process(
+    program: Path, data: Path, name: str = "Millrace", end: signal.Signals = signal.SIGTERM
+) -> Iterator[Server]:
     ports = [flag for port in ("--listen", "--http", "--peer-listen") for flag in (port, "127.0.0.1:0")]
     command = [str(program), "serve", "--data", str(data), "--log-level", "warn", *ports]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -83,7 +85,13 @@ def millrace(program: Path, data: Path, name: str = "Millrace") -> Iterator[Serv
             url = next(line.split()[1] for line in process.stdout if line.startswith("psql "))
             yield Server(name, url, process.pid)
         finally:
-            process.terminate()
+            process.send_signal(end)
+
+
+@contextmanager
+def millrace(program: Path, data: Path, name: str = "Millrace") -> Iterator[Server]:
+    with millrace_process(program, data, name) as server:
+        yield server
     shutil.rmtree(data)
 
 

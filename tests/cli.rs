@@ -65,7 +65,7 @@ fn sigterm_ends_sessions_and_leaves_nothing_to_recover() {
 
     let (mut writer, mut follower) = (node.wire(), node.wire());
     writer.values("CREATE TOPIC t (a int); INSERT INTO t VALUES (1)");
-    writer.values("BEGIN; INSERT INTO t VALUES (2) RETURNING a");
+    writer.values("BEGIN; INSERT INTO t VALUES (2) RETURNING _offset");
     follower.send(&query("COPY (SELECT * FROM t AT EARLIEST FOLLOW) TO STDOUT"));
     follower.until('d');
     assert!(node.stop(Signal::TERM).success());

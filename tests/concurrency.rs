@@ -19,7 +19,7 @@ async fn commits_are_seen_whole_by_every_read_and_survive_a_kill() {
         let write = async |client: tokio_postgres::Client, first: usize| {
             for batch in first.. {
                 let values: Vec<String> = (0..ROWS_PER_COMMIT).map(|key| format!("({key}, {batch})")).collect();
-                let aborted = "BEGIN; INSERT INTO t VALUES (0, -1), (1, -1) RETURNING k; ROLLBACK;";
+                let aborted = "BEGIN; INSERT INTO t VALUES (0, -1), (1, -1) RETURNING _offset; ROLLBACK;";
                 if query(
                     &client,
                     &format!("{} INSERT INTO t VALUES {}", if batch % 5 == 0 { aborted } else { "" }, values.join(",")),

@@ -103,7 +103,7 @@ const SCRIPT: [(&str, &str); 9] = [
         "1 2",
     ),
     (
-        "BEGIN; INSERT INTO t (_partition, a) VALUES (0, -1) RETURNING a; ROLLBACK; INSERT INTO t (_partition, a) VALUES (0, 3)",
+        "BEGIN; INSERT INTO t (_partition, a) VALUES (0, -1) RETURNING _offset; ROLLBACK; INSERT INTO t (_partition, a) VALUES (0, 3)",
         "1 3 2",
     ),
     ("CHECKPOINT", "1 3 2"),

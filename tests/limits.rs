@@ -88,7 +88,7 @@ fn a_transaction_that_holds_readers_back_is_ended_by_its_timeouts_or_its_clients
     ];
     for (setting, ending) in endings {
         let mut holder = node.wire();
-        holder.values(&format!("BEGIN; INSERT INTO t VALUES (0) RETURNING a; SET {setting}"));
+        holder.values(&format!("BEGIN; INSERT INTO t VALUES (0) RETURNING _offset; SET {setting}"));
         if ending.is_empty() {
             holder.send(&query("SELECT * FROM t AT LATEST WAIT '1 hour'"));
             std::thread::sleep(Duration::from_millis(100));

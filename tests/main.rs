@@ -9,4 +9,5 @@ mod limits;
 mod node;
 mod protocol;
 mod sql;
+mod tables;
 mod wire;

@@ -16,6 +16,7 @@ use crate::log::Store;
 use crate::read::Holds;
 use crate::replica::{Link, Repairs};
 use crate::rpc::{Extension, Network};
+use crate::table::Indexer;
 use crate::txn::{Coordinator, Owner};
 use crate::{Error, Incarnation, NodeId, Result, Runtime};
 
@@ -54,6 +55,7 @@ pub struct Engine {
     pub(crate) coordinator: Coordinator,
     pub(crate) owner: Owner,
     pub(crate) holds: Holds,
+    pub(crate) indexer: Indexer,
     pub(crate) links: Mutex<BTreeMap<NodeId, Arc<Link>>>,
     pub(crate) repairs: Repairs,
     pub(crate) extension: OnceLock<Extension>,
@@ -77,6 +79,7 @@ impl Engine {
         let identity = store.identity();
         let engine = Arc::new(Self {
             runtime: options.runtime.clone(),
+            indexer: Indexer::open(&store),
             options,
             store: Arc::new(store),
             run: identity.runs.last().copied().unwrap_or_default(),
@@ -130,7 +133,7 @@ impl Engine {
             engine.store.flush_round();
             // What the run before may have lost is not forgotten until the controller knows of it.
             engine.store.identity.lock().is_clean = engine.was_clean || engine.has_joined();
-            engine.store.checkpoint()
+            engine.store.checkpoint().inspect(|()| engine.seal_indexes())
         };
         self.runtime.blocking(close).await
     }
@@ -220,6 +223,7 @@ impl Engine {
         self.spawn(self.clone().review_followers());
         self.spawn(self.clone().run_coordinator());
         self.spawn(self.clone().run_resolver());
+        self.spawn(self.clone().run_indexer());
     }
 
     pub fn has_joined(&self) -> bool {

@@ -38,8 +38,26 @@ pub enum Error {
     #[error("another transaction changed \"{0}\"")]
     Conflict(String),
     /// Run the transaction again.
-    #[error("the transaction was aborted while its node was out of touch with the cluster")]
+    #[error("the transaction was aborted: its node was out of touch with the cluster, or its producer was replaced")]
     Abandoned,
+    /// Run the transaction again.
+    #[error("the transaction lost its row locks when {0} changed leader")]
+    LocksLost(String),
+    /// Run the transaction again.
+    #[error("deadlock detected")]
+    Deadlock,
+    /// Wait longer.
+    #[error("could not obtain lock on row in {0}")]
+    Locked(String),
+    /// Lock fewer rows at once.
+    #[error("a transaction can lock at most {0} rows of a partition without changing them")]
+    TooManyLocks(usize),
+    /// Take a new snapshot.
+    #[error("snapshot too old: {0} has been compacted since")]
+    SnapshotTooOld(String),
+    /// Try again for as long as it takes.
+    #[error("an index is being brought up to date")]
+    Indexing,
 }
 
 impl Error {

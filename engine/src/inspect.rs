@@ -76,8 +76,8 @@ fn check(
         } else {
             let batch = Batch::decode(reader.take(&header)?).map_err(|cause| reader.damaged(cause))?;
             batch
-                .records()
-                .try_for_each(|(offset, record)| visit(offset, record.row))
+                .rows()
+                .try_for_each(|row| visit(row.offset, row.record.row))
                 .map_err(|cause| reader.damaged(&cause))?;
         }
     }

@@ -18,6 +18,7 @@ pub mod read;
 mod replica;
 pub mod rpc;
 mod runtime;
+pub mod table;
 pub mod txn;
 mod upkeep;
 

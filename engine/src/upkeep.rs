@@ -15,6 +15,8 @@ pub struct Led {
     pub log: LogId,
     pub epoch: Epoch,
     pub state: Arc<LogState>,
+    /// It is compacted, and has no history.
+    pub is_keyed: bool,
 }
 
 impl Engine {
@@ -114,9 +116,10 @@ impl Engine {
     }
 
     pub fn led(&self) -> Vec<Led> {
+        let metadata = self.metadata();
         let of_log = |log: Arc<Log>| {
-            let tail = log.tail.lock();
-            Some(Led { log: log.id, epoch: tail.role.leadership()?.epoch, state: tail.published.clone() })
+            let (tail, is_keyed) = (log.tail.lock(), metadata.placements.get(&log.id.topic)?.is_keyed);
+            Some(Led { log: log.id, epoch: tail.role.leadership()?.epoch, state: tail.published.clone(), is_keyed })
         };
         self.store.logs().into_iter().filter(|log| log.id.topic != TopicId::INTERNAL).filter_map(of_log).collect()
     }
@@ -129,12 +132,8 @@ impl Engine {
         end_offset: Offset,
         file: Option<HistoryFile>,
     ) -> Result<()> {
-        let published = self.lead(id, epoch, |log, tail| {
-            self.check_replicas(id, tail)?;
-            self.append_control(log, tail, epoch, &Control::Publish { end_offset, file })?;
-            Ok(tail.when_published())
-        });
-        self.runtime.within(5 * SECOND, published?.wait()).await.unwrap_or_else(|| Err(self.stalled(id)))
+        let control = Control::Publish { end_offset, file };
+        self.append_step(id, epoch, |log, tail| self.append_control(log, tail, epoch, &control)).await
     }
 
     /// Which of a log's history files, each with its first offset, can never be read. None of them may be published

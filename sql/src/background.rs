@@ -1,4 +1,4 @@
-//! What a node does unasked: retention, checkpoints, and the conversion of the partitions that it leads.
+//! What a node does unasked: retention, checkpoints, and the conversion or compaction of the partitions that it leads.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use crate::error::ToSql;
 use crate::peers::Question;
 
 const TICK: Duration = Duration::from_millis(200);
+const COMPACTION_TICK: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 const PATIENCE: Micros = 5 * SECOND;
@@ -23,6 +24,7 @@ const PATIENCE: Micros = 5 * SECOND;
 #[derive(Default)]
 pub struct Background {
     converting: tokio::sync::Mutex<()>,
+    compacting: tokio::sync::Mutex<()>,
     stop: CancellationToken,
     tasks: TaskTracker,
 }
@@ -65,6 +67,13 @@ impl Database {
             }
         }));
         drop(self.background.run(self.clone().keep_converting()));
+        let database = self.clone();
+        drop(self.background.run(async move {
+            loop {
+                let result = database.compact(false).await.inspect_err(|error| report("compaction failed", error));
+                sleep(if result.is_ok() { COMPACTION_TICK } else { RETRY_AFTER }).await;
+            }
+        }));
     }
 
     async fn upkeep(&self) -> Result<()> {
@@ -72,12 +81,24 @@ impl Database {
         Ok(())
     }
 
+    /// A log that fails does not stop the others.
+    async fn compact(&self, is_forced: bool) -> Result<()> {
+        let mut result = Ok(());
+        for Led { log, epoch, .. } in self.engine.led().into_iter().filter(|led| led.is_keyed) {
+            let _compacting = self.background.compacting.lock().await;
+            result = result
+                .and(self.engine.compact(log, epoch, is_forced).await.map_err(|error| error.before_decision()).sql());
+        }
+        result
+    }
+
     /// The logs that have closed segments to convert, each with the offset where those end. There are none until every
     /// node could read the files.
     fn backlog(&self) -> Vec<(LogId, Epoch, Offset)> {
         let is_shared = self.engine.metadata().nodes.values().all(|node| node.has_history || node.run.is_none());
-        let closed_end = |Led { log, epoch, state }| {
-            Some((log, epoch, Some(state.closed.last()?.offsets.end).filter(|end| *end > state.converted_offset)?))
+        let closed_end = |Led { log, epoch, state, is_keyed }| {
+            let end = state.closed.last()?.offsets.end;
+            (!is_keyed && end > state.converted_offset).then_some((log, epoch, end))
         };
         if is_shared { self.engine.led().into_iter().filter_map(closed_end).collect() } else { Vec::new() }
     }
@@ -135,7 +156,7 @@ impl Database {
     /// This node's part of a `CHECKPOINT`.
     pub(crate) async fn convert_all(&self) -> Result<()> {
         self.upkeep().await?;
-        let mut result = Ok(());
+        let mut result = self.compact(true).await;
         for next in self.backlog() {
             let convert_all = async {
                 while self.convert(next).await? {}

@@ -12,6 +12,7 @@ use crate::background::Background;
 use crate::catalog::Committed;
 use crate::error::ToSql;
 use crate::history::{History, HistoryLocation};
+use crate::producers::Producers;
 use crate::query::Queries;
 use crate::session::Interrupt;
 
@@ -45,6 +46,7 @@ pub struct Database {
     pub(crate) ddl_turn: tokio::sync::Mutex<()>,
     /// By pid.
     pub(crate) sessions: Mutex<HashMap<i32, Arc<Interrupt>>>,
+    pub(crate) producers: Producers,
     pub(crate) background: Background,
     committed: RwLock<Arc<Committed>>,
 }
@@ -61,6 +63,7 @@ impl Database {
             limits: options.limits,
             ddl_turn: Default::default(),
             sessions: Default::default(),
+            producers: Default::default(),
             background: Default::default(),
             committed: Default::default(),
         });

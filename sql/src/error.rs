@@ -60,12 +60,18 @@ pub fn from_engine(error: &EngineError) -> Error {
     let state = match error {
         EngineError::DiskFull { .. } => SqlState::DISK_FULL,
         EngineError::Io { .. } | EngineError::Stopped(_) | EngineError::Refused(_) => SqlState::IO_ERROR,
-        EngineError::Unavailable(_) => SqlState::INSUFFICIENT_RESOURCES,
+        EngineError::Unavailable(_) | EngineError::Indexing => SqlState::INSUFFICIENT_RESOURCES,
         EngineError::Damaged { .. } => SqlState::DATA_CORRUPTED,
         EngineError::OutcomeUnknown(_) => SqlState::OUTCOME_UNKNOWN,
         EngineError::TopicDropped => SqlState::UNDEFINED_TABLE,
         EngineError::NameTaken(_) => SqlState::DUPLICATE_TABLE,
-        EngineError::Conflict(_) | EngineError::Abandoned => SqlState::SERIALIZATION_FAILURE,
+        EngineError::Conflict(_) | EngineError::Abandoned | EngineError::LocksLost(_) => {
+            SqlState::SERIALIZATION_FAILURE
+        }
+        EngineError::Deadlock => SqlState::DEADLOCK_DETECTED,
+        EngineError::Locked(_) => SqlState::LOCK_NOT_AVAILABLE,
+        EngineError::TooManyLocks(_) => SqlState::OUT_OF_MEMORY,
+        EngineError::SnapshotTooOld(_) => SqlState::SNAPSHOT_TOO_OLD,
     };
     state.error(error.to_string())
 }

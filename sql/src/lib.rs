@@ -1,8 +1,8 @@
 //! Millrace's SQL: statements, sessions, queries and Parquet history, on top of the engine's logs.
 //!
 //! A [`Database`] is one node's shared state, and a [`Session`] is one connection's. The wire protocol lives outside,
-//! behind [`Client`]. `INSERT … VALUES`, COPY and simple replays move binary tuples and never meet DataFusion; every
-//! other query is bound in `semantics`, then planned and run by it.
+//! behind [`Client`]. `INSERT … VALUES`, COPY, simple replays and simple statements about one key move binary tuples
+//! and never meet DataFusion; every other query is bound in `semantics`, then planned and run by it.
 
 mod background;
 mod catalog;
@@ -14,6 +14,7 @@ mod dialect;
 mod error;
 mod history;
 mod peers;
+mod producers;
 mod query;
 mod scan;
 mod semantics;

@@ -9,13 +9,15 @@ use serde::{Deserialize, Serialize};
 use crate::database::Database;
 use crate::error::ToSql;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Question {
     Convert,
     Tidy,
     /// Ends the session with this pid, or its statement. The node that has it says so.
     Terminate(i32),
     Cancel(i32),
+    /// A producer's name has gone to the holder of this epoch.
+    Fence(String, i64),
 }
 
 /// An error is its SQLSTATE and message.
@@ -45,6 +47,10 @@ impl Database {
         match question {
             Question::Convert => self.background.run(async move { database.convert_all().await }).await.map(|()| true),
             Question::Tidy => self.background.run(async move { database.tidy().await }).await.map(|()| true),
+            Question::Fence(name, epoch) => {
+                self.producers.fence(&name, epoch).await;
+                Ok(true)
+            }
             Question::Terminate(pid) => Ok(session(pid).inspect(|session| session.terminate()).is_some()),
             Question::Cancel(pid) => Ok(session(pid).inspect(|session| session.cancel()).is_some()),
         }

@@ -2,6 +2,7 @@
 
 mod faults;
 mod statements;
+mod tables;
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};

@@ -54,12 +54,15 @@ macro_rules! scripts {
 scripts!(
     binder,
     columns,
+    compaction,
     cursors,
     ddl_in_transactions,
     insert,
+    producers,
     replay,
     retention,
     settings,
+    tables,
     topics,
     transactions,
     types

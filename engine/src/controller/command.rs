@@ -121,7 +121,8 @@ impl Metadata {
             // The transaction log is as safe as the metadata: it is on every controller.
             let (settings, partition) =
                 (Replication::of(controllers.len() as u32), Partition::new(controllers.clone()));
-            let placement = Placement { settings, skips_sync: false, partitions: vec![Arc::new(partition)] };
+            let placement =
+                Placement { settings, skips_sync: false, is_keyed: false, partitions: vec![Arc::new(partition)] };
             self.placements.insert(TopicId::INTERNAL, Arc::new(placement));
             self.cluster = Some(Cluster { id, controllers });
         }
@@ -233,8 +234,10 @@ impl Metadata {
             return Err(Error::Refused(format!("{} replicas do not fit on {nodes} nodes", settings.replicas)));
         }
         self.last_topic_id.0 += 1;
-        let (id, placement) =
-            (self.last_topic_id, Placement { settings, skips_sync: !config.fsync, partitions: vec![] });
+        let (id, placement) = (
+            self.last_topic_id,
+            Placement { settings, skips_sync: !config.fsync, is_keyed: config.is_keyed(), partitions: vec![] },
+        );
         self.reserved.insert(id, owner);
         self.placements.insert(id, Arc::new(placement));
         self.grow(id, config.partitions);

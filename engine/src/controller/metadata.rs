@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Nodes, Partition, Placement, Status, Topic};
-use crate::{Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
+use crate::{Epoch, Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cluster {
@@ -52,6 +52,19 @@ impl Metadata {
         self.placements.iter().flat_map(|(&topic, placement)| {
             (0..).zip(&placement.partitions).map(move |(partition, placed)| (LogId { topic, partition }, placed))
         })
+    }
+
+    pub(crate) fn keyed_logs(&self) -> impl Iterator<Item = LogId> {
+        let keyed = self.placements.iter().filter(|(_, placement)| placement.is_keyed);
+        keyed.flat_map(|(&topic, placement)| {
+            (0..placement.partitions.len() as u32).map(move |partition| LogId { topic, partition })
+        })
+    }
+
+    /// Whether locks that a log's leader granted in `epoch` still hold.
+    pub(crate) fn check_epoch(&self, log: LogId, epoch: Epoch) -> Result<()> {
+        let has_changed = self.partition(log).is_some_and(|partition| partition.epoch != epoch);
+        if has_changed { Err(Error::LocksLost(self.name_of(log))) } else { Ok(()) }
     }
 
     /// The node whose incarnation this is, unless it has ended.

@@ -14,6 +14,8 @@ pub struct Placement {
     pub settings: Replication,
     /// The topic has had `fsync = false`, now or earlier.
     pub skips_sync: bool,
+    /// Its replicas keep an index.
+    pub is_keyed: bool,
     /// There may be more than the topic has, after a change that was rolled back.
     pub partitions: Vec<Arc<Partition>>,
 }

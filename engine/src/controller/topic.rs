@@ -22,6 +22,14 @@ impl Replication {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cleanup {
+    Delete,
+    /// Every row has a key, and only each key's newest is kept. See [`table`](crate::table).
+    Compact,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TopicConfig {
     pub partitions: u32,
@@ -33,6 +41,21 @@ pub struct TopicConfig {
     pub retention: Option<Micros>,
     pub retention_bytes: Option<u64>,
     pub local_retention: Micros,
+    pub cleanup: Cleanup,
+    pub tombstone_retention: Micros,
+    /// A key counts as absent once its newest row is this old.
+    pub ttl: Option<Micros>,
+}
+
+impl TopicConfig {
+    pub fn is_keyed(&self) -> bool {
+        self.cleanup == Cleanup::Compact
+    }
+
+    /// The time of the oldest row that `ttl` lets count.
+    pub fn rows_since(&self, now: Micros) -> Micros {
+        self.ttl.map_or(Micros::MIN, |ttl| now.saturating_sub(ttl) + 1)
+    }
 }
 
 impl Default for TopicConfig {
@@ -48,6 +71,9 @@ impl Default for TopicConfig {
             retention: None,
             retention_bytes: None,
             local_retention: 60 * MINUTE,
+            cleanup: Cleanup::Delete,
+            tombstone_retention: 24 * 60 * MINUTE,
+            ttl: None,
         }
     }
 }

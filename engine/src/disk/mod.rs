@@ -5,6 +5,7 @@
 
 mod os;
 mod sim;
+mod tree;
 
 use std::io;
 use std::path::Path;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub use os::OsDisk;
 pub use sim::SimDisk;
+pub use tree::{Change, Tree, Visit};
 
 pub trait Disk: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
@@ -26,6 +28,8 @@ pub trait Disk: Send + Sync {
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
+    /// Opens the tree in a directory, or makes both.
+    fn open_tree(&self, path: &Path) -> io::Result<Arc<dyn Tree>>;
 }
 
 pub trait File: Send + Sync {

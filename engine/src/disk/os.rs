@@ -6,7 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Disk, File};
+use super::tree::Sled;
+use super::{Disk, File, Tree};
 
 pub struct OsDisk;
 
@@ -47,6 +48,10 @@ impl Disk for OsDisk {
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         fs::File::open(path)?.sync_all()
+    }
+
+    fn open_tree(&self, path: &Path) -> io::Result<Arc<dyn Tree>> {
+        Ok(Arc::new(Sled::open(path)?))
     }
 }
 

@@ -9,7 +9,8 @@ use parking_lot::{Mutex, MutexGuard};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Disk, File};
+use super::tree::MemoryTree;
+use super::{Disk, File, Tree};
 
 const SECTOR_BYTES: usize = 512;
 
@@ -166,6 +167,10 @@ impl SimDisk {
 }
 
 impl Disk for SimDisk {
+    fn open_tree(&self, _: &Path) -> io::Result<Arc<dyn Tree>> {
+        Ok(Arc::new(MemoryTree::default()))
+    }
+
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         match self.0.lock().names.get(path) {
             Some(&Node::File(index)) => Ok(Arc::new(SimFile { disk: self.clone(), index })),

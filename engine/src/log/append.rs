@@ -113,7 +113,10 @@ impl Store {
             }
             return Err(error);
         }
-        run.iter().zip(controls).for_each(|(entry, control)| tail.push(entry.header, control));
+        for (entry, control) in run.iter().zip(controls) {
+            tail.index.iter_mut().for_each(|index| index.follow(entry, tail.written.end_offset));
+            tail.push(entry.header, control);
+        }
         if flush == Flush::Now {
             tail.sync_end = tail.written.next_position;
         }

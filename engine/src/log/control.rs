@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CommitNumber, Micros, Offset, TxnId};
+use super::Row;
+use crate::{CommitNumber, Micros, Offset, Position, TxnId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +21,42 @@ pub enum Control {
     Publish { end_offset: Offset, file: Option<HistoryFile> },
     /// Rows before `start_offset` are gone.
     Trim { start_offset: Offset },
+    /// Replaces the last compaction, and the segments that it has made needless.
+    Compact(Compacted),
+}
+
+/// What a compaction left of the rows among `offsets`. They were appended again, as runs, before this.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Compacted {
+    /// Counts the log's compactions.
+    pub round: u64,
+    pub offsets: Range<Offset>,
+    pub runs: Vec<Run>,
+    pub rows: u64,
+    pub tombstones: u64,
+    pub at: Micros,
+    /// A key's newest row was dropped too, if it is from before this.
+    pub rows_since: Micros,
+    pub tombstones_since: Micros,
+}
+
+impl Compacted {
+    /// Whether a key's newest row stays.
+    pub(crate) fn keeps(&self, row: &Row<'_>) -> bool {
+        row.timestamp >= if row.record.is_tombstone { self.tombstones_since } else { self.rows_since }
+    }
+}
+
+/// An entry of kept rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// From its first row to just after its last.
+    pub offsets: Range<Offset>,
+    pub rows: u64,
+    pub last_timestamp: Micros,
+    pub position: Position,
+    /// In its segment.
+    pub byte: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

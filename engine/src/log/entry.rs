@@ -12,6 +12,7 @@ const VERSION: u8 = 1;
 
 const IS_CONTROL: u8 = 1;
 const STARTS_SEGMENT: u8 = 2;
+const IS_RUN: u8 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,6 +29,8 @@ pub struct Header {
     pub is_control: bool,
     /// The leader began a segment with this entry, so every replica does.
     pub starts_segment: bool,
+    /// The body is earlier rows that a compaction kept. They have their own offsets, and `rows` is 0.
+    pub is_run: bool,
     pub compression: Compression,
     pub body_bytes: u32,
     pub body_checksum: u32,
@@ -62,7 +65,8 @@ impl Header {
         let (mut out, checksum) = entry[..HEADER_BYTES].split_at_mut(HEADER_BYTES - 4);
         out.put_u16(MAGIC);
         out.put_u8(VERSION);
-        out.put_u8(u8::from(self.is_control) * IS_CONTROL + u8::from(self.starts_segment) * STARTS_SEGMENT);
+        let flags = [(self.is_control, IS_CONTROL), (self.starts_segment, STARTS_SEGMENT), (self.is_run, IS_RUN)];
+        out.put_u8(flags.iter().map(|(set, flag)| u8::from(*set) * flag).sum());
         out.put_u8(self.compression as u8);
         out.put_bytes(0, 3);
         for word in [self.body_bytes, self.body_checksum, self.rows, self.leader_epoch] {
@@ -98,6 +102,7 @@ impl Header {
         Ok(Self {
             is_control: flags & IS_CONTROL != 0,
             starts_segment: flags & STARTS_SEGMENT != 0,
+            is_run: flags & IS_RUN != 0,
             compression,
             body_bytes: fields.get_u32(),
             body_checksum: fields.get_u32(),

@@ -41,6 +41,15 @@ impl Layout {
         self.root.join("logs")
     }
 
+    /// The directory of the [tree](crate::disk::Tree).
+    pub fn tree(&self) -> PathBuf {
+        self.root.join("index")
+    }
+
+    pub fn seal(&self) -> PathBuf {
+        self.root.join("index.seal")
+    }
+
     /// Where replicas that were given up are kept, for the operator to look at or remove.
     pub fn set_aside(&self) -> PathBuf {
         self.root.join("set-aside")

@@ -14,15 +14,18 @@ use crate::{LogId, Offset, Position, Result, TopicId};
 pub(crate) struct Named {
     segments: Range<Position>,
     history: Range<Offset>,
+    /// The offsets in which its reader sees every commit. Compaction stays inside them. None until that is known.
+    pub settled: Option<Range<Offset>>,
 }
 
 impl Named {
-    pub const ALL: Self = Self { segments: Position(0)..Position(u64::MAX), history: 0..Offset::MAX };
+    pub const ALL: Self = Self { segments: Position(0)..Position(u64::MAX), history: 0..Offset::MAX, settled: None };
 
-    pub fn by(state: &LogState) -> Self {
+    pub fn by(state: &LogState, settled: Range<Offset>) -> Self {
         Self {
             segments: state.local_position()..state.next_position,
             history: state.history.first().map_or(0..0, |first| first.offsets.start..state.converted_offset),
+            settled: Some(settled),
         }
     }
 

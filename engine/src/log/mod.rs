@@ -33,12 +33,13 @@ mod tail;
 
 pub(crate) use append::Flush;
 pub use checkpoint::Identity;
-pub use control::{Control, HistoryFile, Outcome};
+pub use control::{Compacted, Control, HistoryFile, Outcome, Run};
 pub use entry::{Compression, Entry, Header};
 pub(crate) use files::{Files, Layout};
 pub(crate) use garbage::Named;
-pub use records::{Batch, BatchBuilder, Record};
+pub use records::{Batch, BatchBuilder, Record, Row, Version};
 pub(crate) use scan::{Scan, Span};
+pub(crate) use state::covers;
 pub use state::{LogEnd, LogState, Placed, Segment};
 pub(crate) use store::{Log, Store};
 pub(crate) use tail::{Published, Tail, TooNew};

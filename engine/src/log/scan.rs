@@ -1,10 +1,12 @@
 //! Reading checked entries from a replica's files. Replicas hold the same bytes, so a segment as one of them
 //! describes it can be read from any other that has got that far.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::segment::SegmentReader;
-use super::{Batch, Entry, Header, LogEnd, LogState, Segment, Store};
+use super::{Batch, Compacted, Entry, Header, LogEnd, LogState, Segment, Store};
 use crate::{Error, LogId, Micros, Offset, Position, Result};
 
 const MIN_READ_BYTES: usize = 8 << 10;
@@ -15,7 +17,7 @@ pub(crate) enum Span {
     /// Every entry from this one on.
     From { position: Position, byte: u64 },
     /// The batches that hold these offsets.
-    Rows(std::ops::Range<Offset>),
+    Rows(Range<Offset>),
     /// The entries from this time on.
     Since(Micros),
 }
@@ -29,6 +31,32 @@ pub(crate) struct Scan {
     pub segment: Segment,
     pub span: Span,
     pub max_bytes: usize,
+}
+
+impl LogState {
+    /// A read of the first rows among `offsets` that are in the segments, if any are. With it comes where to go on
+    /// from, if it is of a run, since a run's header does not say.
+    pub(crate) fn plan(&self, log: LogId, offsets: Range<Offset>, max_bytes: usize) -> Option<(Scan, Option<Offset>)> {
+        let scan = |segment: &Segment, span, max_bytes| Scan {
+            log,
+            end: self.end(),
+            segment: segment.clone(),
+            span,
+            max_bytes,
+        };
+        let Compacted { runs, offsets: compacted, .. } = &*self.compacted;
+        if let Some(run) = runs.get(runs.partition_point(|run| run.offsets.end <= offsets.start)) {
+            let segment = self.last_segment(|segment| segment.base <= run.position)?;
+            let scan = scan(segment, Span::From { position: run.position, byte: run.byte }, 1);
+            return (run.offsets.start < offsets.end).then_some((scan, Some(run.offsets.end.min(offsets.end))));
+        }
+        let start = offsets.start.max(compacted.end);
+        let later = &self.closed[self.closed.partition_point(|segment| segment.offsets.end <= start)..];
+        let mut later = later.iter().chain(&self.active);
+        let segment = later.find(|segment| !segment.offsets.is_empty())?;
+        let rows = start.max(segment.offsets.start)..offsets.end.min(segment.offsets.end);
+        (!rows.is_empty()).then(|| (scan(segment, Span::Rows(rows), max_bytes), None))
+    }
 }
 
 impl Store {
@@ -73,7 +101,7 @@ impl Store {
                 Span::From { .. } => (true, false),
                 Span::Since(timestamp) => (header.timestamp >= *timestamp, false),
                 Span::Rows(offsets) => {
-                    (!header.is_control && header.end_offset() > offsets.start, header.end_offset() >= offsets.end)
+                    (header.rows > 0 && header.end_offset() > offsets.start, header.end_offset() >= offsets.end)
                 }
             };
             if !is_wanted {
@@ -103,7 +131,7 @@ impl Store {
                 let (segment, span) = (segment.clone(), Span::Rows(offsets.clone()));
                 for entry in self.scan(&Scan { log, end: state.end(), segment, span, max_bytes: MAX_READ_BYTES })? {
                     let batch = Batch::decode(entry).map_err(damaged)?;
-                    let visited = batch.records().try_for_each(|(_, record)| visit(&batch.header, record.row));
+                    let visited = batch.rows().try_for_each(|row| visit(&batch.header, row.record.row));
                     visited.map_err(|cause| damaged(&cause))?;
                     offsets.start = batch.header.end_offset();
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Control, Header, HistoryFile, Outcome};
+use super::{Compacted, Control, Header, HistoryFile, Outcome};
 use crate::{CommitNumber, Epoch, Micros, Offset, Position, TxnId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +61,7 @@ pub struct LogState {
     pub closed: Arc<Vec<Segment>>,
     pub active: Option<Segment>,
     pub history: Arc<Vec<HistoryFile>>,
+    pub compacted: Arc<Compacted>,
     pub(crate) open: BTreeMap<TxnId, Vec<OpenBatch>>,
     /// Sorted, and never overlapping.
     pub(crate) aborted: Arc<Vec<Range<Offset>>>,
@@ -112,8 +113,19 @@ impl LogState {
         self.active.as_ref().filter(|active| has_begun(active)).or_else(closed)
     }
 
+    /// The open transaction that wrote this offset, with the number of that batch.
+    pub(crate) fn writer_of(&self, offset: Offset) -> Option<(TxnId, u32)> {
+        self.open.iter().find_map(|(txn, batches)| {
+            let batch = batches.get(batches.partition_point(|batch| batch.offsets.end <= offset))?;
+            batch.offsets.contains(&offset).then_some((*txn, batch.number))
+        })
+    }
+
     /// Rows from this offset on are in local segments.
     pub fn local_offset(&self) -> Offset {
+        if self.compacted.round > 0 {
+            return self.start_offset;
+        }
         self.segments().next().map_or(self.end_offset, |segment| segment.offsets.start)
     }
 
@@ -129,7 +141,10 @@ impl LogState {
 
     /// The size of the rows in log form, each counted once.
     pub fn retained_bytes(&self) -> u64 {
-        self.pieces().map(|piece| piece.bytes).sum()
+        match self.compacted.round {
+            0 => self.pieces().map(|piece| piece.bytes).sum(),
+            _ => self.segments().map(|segment| segment.bytes).sum(),
+        }
     }
 
     /// The history files, then the segments after them: the units that retention removes.
@@ -194,6 +209,7 @@ impl LogState {
             Some(Control::Marker { txn, outcome }) => self.close_transaction(*txn, outcome),
             Some(Control::Publish { end_offset, file }) => self.publish(*end_offset, file.clone()),
             Some(Control::Trim { start_offset }) => self.trim(*start_offset),
+            Some(Control::Compact(compacted)) => self.compact(compacted),
         }
     }
 
@@ -232,18 +248,46 @@ impl LogState {
         self.start_offset = self.start_offset.max(start);
         self.converted_offset = self.converted_offset.max(start);
         Arc::make_mut(&mut self.aborted).retain(|range| range.end > start);
+        self.drop_trimmed_runs();
         let files = self.history.partition_point(|file| file.offsets.end <= start);
         let history =
             Arc::make_mut(&mut self.history).drain(..files).map(|file| (file.offsets.start, file.name)).collect();
         Released { history, ..self.evict(start) }
     }
 
+    fn drop_trimmed_runs(&mut self) {
+        let trimmed = self.compacted.runs.partition_point(|run| run.offsets.end <= self.start_offset);
+        if trimmed > 0 {
+            Arc::make_mut(&mut self.compacted).runs.drain(..trimmed);
+        }
+    }
+
+    fn compact(&mut self, new: &Compacted) -> Released {
+        // An index may have aborted rows until it has been swept, so they are remembered for one round more.
+        let swept = std::mem::replace(&mut self.compacted, Arc::new(new.clone())).offsets.end;
+        Arc::make_mut(&mut self.aborted).retain(|range| range.end > swept);
+        self.drop_trimmed_runs();
+        let holder = self.compacted.runs.first().and_then(|run| self.last_segment(|it| it.base <= run.position));
+        let needed = holder.map_or(self.next_position, |segment| segment.base);
+        let count = self.closed.partition_point(|it| it.offsets.end <= new.offsets.end && it.base < needed);
+        self.release_closed(count)
+    }
+
     /// Drops the local copies of closed segments that end by `offset`. Each replica does this by itself.
     pub(crate) fn evict(&mut self, offset: Offset) -> Released {
         let count = self.closed.partition_point(|segment| segment.offsets.end <= offset.min(self.converted_offset));
+        self.release_closed(count)
+    }
+
+    fn release_closed(&mut self, count: usize) -> Released {
         let segments = Arc::make_mut(&mut self.closed).drain(..count).map(|segment| segment.base).collect();
         Released { segments, history: Vec::new() }
     }
+}
+
+/// Whether one of these sorted ranges has the offset.
+pub(crate) fn covers(ranges: &[Range<Offset>], offset: Offset) -> bool {
+    ranges.get(ranges.partition_point(|range| range.end <= offset)).is_some_and(|range| range.start <= offset)
 }
 
 pub(crate) struct Piece {

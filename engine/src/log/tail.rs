@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use super::state::Released;
 use super::{Control, Header, LogState, Outcome};
 use crate::replica::Role;
+use crate::table::Index;
 use crate::{CommitNumber, Error, Micros, Offset, Position, Result, SECOND};
 
 /// A reader that takes longer than this between its snapshot and its views starts again.
@@ -26,6 +27,8 @@ pub(crate) struct Tail {
     /// The position after the last entry that had to be synced.
     pub sync_end: Position,
     pub role: Role,
+    /// Of a keyed log. Dropping it has it built again.
+    pub index: Option<Index>,
     pub garbage: Released,
     /// Its files are on their way out.
     pub is_dropped: bool,
@@ -59,12 +62,16 @@ impl Published {
     }
 }
 
-/// A trim takes no segment away until it is published, since followers may still need their entries.
+fn takes_segments(control: &Control) -> bool {
+    matches!(control, Control::Trim { .. } | Control::Compact(_))
+}
+
+/// No segment is taken away until that is published, since followers may still need their entries.
 fn write(written: &mut LogState, header: &Header, control: Option<&Control>) {
     if let Some(Control::Trim { start_offset }) = control {
         written.start_offset = written.start_offset.max(*start_offset);
     }
-    written.apply(header, control.filter(|control| !matches!(control, Control::Trim { .. })));
+    written.apply(header, control.filter(|control| !takes_segments(control)));
 }
 
 impl Tail {
@@ -76,6 +83,7 @@ impl Tail {
             forgotten: published.last_commit,
             published: Arc::new(published),
             role: Role::None,
+            index: None,
             garbage: Released::default(),
             is_dropped: false,
             is_in_repair: false,
@@ -103,6 +111,7 @@ impl Tail {
     pub fn truncate(&mut self, position: Position) {
         self.unpublished.retain(|(header, _)| header.position < position);
         self.rebuild_written();
+        self.index.iter_mut().for_each(|index| index.truncate(self.written.end_offset));
         (self.flushed, self.sync_end) = (self.flushed.min(position), self.sync_end.min(position));
     }
 
@@ -118,10 +127,13 @@ impl Tail {
         let (before, end) = (self.published.next_position, self.role.high_watermark().min(self.flushed));
         let mut has_trimmed = false;
         while let Some((header, control)) = self.unpublished.pop_front_if(|(header, _)| header.position < end) {
-            has_trimmed |= matches!(control, Some(Control::Trim { .. }));
+            has_trimmed |= control.as_ref().is_some_and(takes_segments);
             self.remember(&header, control.as_ref());
             let state = Arc::make_mut(&mut self.published);
             self.garbage.extend(state.apply(&header, control.as_ref()));
+            if matches!(control, Some(Control::Compact(_))) {
+                self.index.take_if(|index| !index.follow_compaction(state));
+            }
             note(state.active.as_ref().map_or(header.position, |segment| segment.base), &header);
         }
         if has_trimmed {
@@ -162,7 +174,7 @@ impl Tail {
             return Some(too_new);
         }
         for (_, offsets, _) in self.recent.iter().filter(|(commit, ..)| *commit > snapshot) {
-            if offsets.start < self.published.converted_offset {
+            if offsets.start < self.published.converted_offset.max(self.published.compacted.offsets.end) {
                 return None;
             }
             match offsets.end {
@@ -171,6 +183,10 @@ impl Tail {
             }
         }
         (self.forgotten <= snapshot).then_some(too_new)
+    }
+
+    pub fn is_compacting(&self) -> bool {
+        self.unpublished.iter().any(|(_, control)| matches!(control, Some(Control::Compact(_))))
     }
 
     /// Waits for all that is written now.

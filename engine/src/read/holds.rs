@@ -1,13 +1,14 @@
 //! The files that this node's readers name. A node asks all the others for theirs before it removes a file.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use crate::log::Named;
 use crate::rpc::Request;
-use crate::{Engine, LogId, Result, SECOND};
+use crate::{Engine, Error, LogId, MILLISECOND, Offset, Result, SECOND};
 
 /// It starts by naming every file of its logs, before their states are asked for, and is then narrowed to those.
 pub(crate) struct Hold(Mutex<Vec<(LogId, Named)>>);
@@ -37,7 +38,30 @@ impl Holds {
     }
 }
 
+/// What is settled for every one of some readers: the least of their starts, and of their ends.
+fn settled_for_all(each: impl Iterator<Item = Range<Offset>>) -> Range<Offset> {
+    each.fold(Offset::MAX..Offset::MAX, |all, one| all.start.min(one.start)..all.end.min(one.end))
+}
+
 impl Engine {
+    /// Readers that are just starting are waited for. Later ones see all that is published now.
+    pub(crate) async fn horizon_here(&self, log: LogId) -> Result<Range<Offset>> {
+        let (holds, deadline) = (self.holds.0.lock().clone(), self.runtime.steady() + SECOND);
+        let settled = |hold: Arc<Hold>| Some(hold.0.lock().iter().find(|(id, _)| *id == log)?.1.settled.clone());
+        while self.runtime.steady() < deadline {
+            match holds.iter().filter_map(Weak::upgrade).filter_map(settled).collect::<Option<Vec<_>>>() {
+                Some(each) => return Ok(settled_for_all(each.into_iter())),
+                None => self.runtime.sleep(2 * MILLISECOND).await,
+            }
+        }
+        Err(Error::unavailable("a reader is slow to start"))
+    }
+
+    pub(crate) async fn horizon(self: &Arc<Self>, log: LogId) -> Result<Range<Offset>> {
+        let answers = self.ask_all(Request::Horizon(log), 2 * SECOND).await.into_iter().map(|(_, answer)| answer);
+        Ok(settled_for_all(answers.collect::<Result<Vec<_>>>().map_err(Error::before_decision)?.into_iter()))
+    }
+
     /// A reader on a node that is down is not waited for. If it wakes, it gets an error and no wrong row.
     pub(crate) async fn held_anywhere(self: &Arc<Self>) -> Result<BTreeMap<LogId, Vec<Named>>> {
         let mut held = BTreeMap::<LogId, Vec<Named>>::new();

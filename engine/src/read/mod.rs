@@ -6,6 +6,7 @@
 //! all. The rows themselves come from any replica, this node's if it has one.
 
 mod holds;
+mod newest;
 mod sight;
 mod snapshot;
 mod source;
@@ -13,6 +14,7 @@ mod view;
 mod wait;
 
 pub(crate) use holds::{Hold, Holds};
-pub(crate) use sight::Look;
+pub use newest::Newest;
+pub(crate) use sight::{Look, is_ready};
 pub use snapshot::{Reader, Snapshot};
 pub use view::{Fetched, View};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Hold;
 use crate::log::{LogState, Named, Tail, TooNew};
 use crate::rpc::Op;
-use crate::{CommitNumber, Engine, Epoch, Error, LogId, Micros, NodeId, Position, Result};
+use crate::{CommitNumber, Engine, Epoch, Error, LogId, Micros, NodeId, Offset, Position, Result};
 
 /// What must be published before the leader answers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ impl Sight {
 }
 
 /// A new leader may not know that the last rows of the old one were acknowledged.
-pub(super) fn is_ready(tail: &Tail) -> bool {
+pub(crate) fn is_ready(tail: &Tail) -> bool {
     tail.role.leadership().is_some_and(|leadership| tail.published.next_position >= leadership.start)
 }
 
@@ -111,7 +111,7 @@ impl Engine {
             Look { commit: CommitNumber(u64::MAX), freshness: Freshness::Any, wants_state: true },
         );
         let state = self.sight(id, look, patience).await?.state;
-        hold.narrow(vec![(id, Named::by(&state))]);
+        hold.narrow(vec![(id, Named::by(&state, Offset::MAX..Offset::MAX))]);
         Ok((Arc::unwrap_or_clone(state), hold))
     }
 }

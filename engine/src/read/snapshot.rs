@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use super::sight::{Freshness, Sight, is_ready};
 use super::{Look, View};
 use crate::controller::Metadata;
-use crate::log::{Named, TooNew};
+use crate::log::TooNew;
 use crate::rpc::{Op, Request, Retries};
 use crate::txn::{Cut, Transaction};
 use crate::{CommitNumber, Engine, Error, LogId, MILLISECOND, Micros, Result, SECOND, TopicId};
@@ -94,7 +94,7 @@ impl Engine {
     ) -> Result<(Arc<Metadata>, Vec<Option<View>>)> {
         self.catch_up(patience).await?;
         let (metadata, hold) = (self.metadata(), self.holds.add(logs));
-        let cut = self.take_cut(logs, false, SURVEY_WAIT.min(patience)).await.unwrap_or_default();
+        let cut = self.take_cut(logs, false, SURVEY_WAIT.min(patience)).await.ok();
         let (look, deadline) = (
             Look { commit: CommitNumber(u64::MAX), freshness: Freshness::Acknowledged, wants_state: false },
             self.runtime.steady() + SURVEY_WAIT,
@@ -103,11 +103,13 @@ impl Engine {
             self.metadata().partition(log)?.leader?;
             let left = Some(deadline - self.runtime.steady()).filter(|left| *left > 0)?;
             let sight = self.sight(log, look, left).await.ok()?;
-            Some(View::new(self.clone(), log, sight, hold.clone(), &[&cut], &metadata))
+            // Without the coordinator, an open transaction may have committed.
+            let is_known = cut.is_some() || sight.state.open.is_empty();
+            is_known.then(|| View::new(self.clone(), log, sight, hold.clone(), &Vec::from_iter(&cut), &metadata))
         };
         let views: Vec<_> = logs.iter().copied().map(view).collect();
         let views: Vec<Option<View>> = stream::iter(views).buffered(MAX_LOOKS_AT_ONCE).collect().await;
-        hold.narrow(views.iter().flatten().map(|view| (view.id(), Named::by(&view.state))).collect());
+        hold.narrow(views.iter().flatten().map(View::named).collect());
         Ok((self.metadata(), views))
     }
 
@@ -134,20 +136,23 @@ impl Engine {
                 continue;
             }
             let hold = self.holds.add(logs);
-            let (cut, sights) = match self.sights_here(logs, &topics, &metadata).filter(|_| !waits) {
+            let (cut, sights) = match (!waits).then(|| self.sights_here(logs, &topics, &metadata)).flatten() {
                 Some(found) => found,
                 None => self.sights(logs, own, waits, retries.time_left(self)).await?,
             };
             let now = self.metadata();
-            own.cut.unmarked.keys().try_for_each(|txn| now.node_of(txn.owner()).map(drop).ok_or(Error::Abandoned))?;
+            for txn in own.cut.unmarked.keys() {
+                now.node_of(txn.owner()).ok_or(Error::Abandoned)?;
+                self.owner.change(*txn, |_| {})?;
+            }
             let is_same =
                 Arc::ptr_eq(&now, &metadata) || changing(&now).is_none() && versions(&now) == versions(&metadata);
             if is_same && sights.iter().all(|sight| sight.too_new.is_some()) {
-                hold.narrow(logs.iter().zip(&sights).map(|(log, sight)| (*log, Named::by(&sight.state))).collect());
                 let view = |(log, sight): (&LogId, Sight)| {
                     View::new(self.clone(), *log, sight, hold.clone(), &[&cut, &own.cut], &metadata)
                 };
-                let views = logs.iter().zip(sights).map(view).collect();
+                let views: Vec<View> = logs.iter().zip(sights).map(view).collect();
+                hold.narrow(views.iter().map(View::named).collect());
                 return Ok(Snapshot { metadata, views });
             }
             retries.pause(self, Error::unavailable("the topics keep changing")).await?;
@@ -167,7 +172,7 @@ impl Engine {
         Some((cut, sights))
     }
 
-    async fn take_cut(self: &Arc<Self>, logs: &[LogId], waits: bool, patience: Micros) -> Result<Cut> {
+    pub(crate) async fn take_cut(self: &Arc<Self>, logs: &[LogId], waits: bool, patience: Micros) -> Result<Cut> {
         let cut =
             self.at_leader::<Cut>(LogId::DECISIONS, Op::Cut { topics: Some(topics_of(logs)), waits }, patience).await;
         cut.inspect(|cut| self.owner.note_commit(cut.commit)).map_err(Error::before_decision)

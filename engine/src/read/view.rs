@@ -7,13 +7,13 @@ use std::sync::Arc;
 use super::Hold;
 use super::sight::Sight;
 use crate::controller::{Metadata, Topic};
-use crate::log::{Batch, Entry, Layout, LogState, Scan, Segment, Span};
+use crate::log::{Batch, Entry, Layout, LogState, Named, Scan, Segment, Span};
 use crate::txn::Cut;
 use crate::{Engine, Error, LogId, Micros, Offset, Position, Result};
 
 #[derive(Clone)]
 pub struct View {
-    engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     id: LogId,
     /// It may reach beyond `end_offset`.
     pub state: Arc<LogState>,
@@ -23,7 +23,7 @@ pub struct View {
     pub stable_offset: Offset,
     pub end_offset: Offset,
     /// Rows that this reader must not see, though the state does not call them aborted. Sorted.
-    hidden: Vec<Range<Offset>>,
+    pub(super) hidden: Vec<Range<Offset>>,
     /// Some of the state is too new for this reader.
     is_behind: bool,
     /// The data directory that the state describes, if it is another node's.
@@ -88,6 +88,10 @@ impl View {
         self.id
     }
 
+    pub(super) fn named(&self) -> (LogId, Named) {
+        (self.id, Named::by(&self.state, self.start_offset..self.stable_offset))
+    }
+
     /// A later view shows no more than this one until the log is published beyond this position.
     pub fn seen(&self) -> Position {
         if self.is_behind { Position(0) } else { self.state.next_position }
@@ -107,7 +111,7 @@ impl View {
         })
     }
 
-    /// How many rows this reader sees among `offsets`.
+    /// How many rows this reader sees among `offsets`. Here and in the next two, rows that were compacted away count.
     pub fn count(&self, offsets: Range<Offset>) -> u64 {
         if offsets.is_empty() {
             return 0;
@@ -140,26 +144,24 @@ impl View {
         Error::damaged(&self.engine.store.layout().log(self.id), cause)
     }
 
-    fn scan(&self, segment: &Segment, span: Span, max_bytes: usize) -> Scan {
-        Scan { log: self.id, end: self.state.end(), segment: segment.clone(), span, max_bytes }
-    }
-
     /// None if no row among `offsets` is visible.
-    fn plan(&self, offsets: &Range<Offset>, max_bytes: usize) -> Result<Option<Scan>> {
+    fn plan(&self, offsets: &Range<Offset>, max_bytes: usize) -> Result<Option<(Scan, Option<Offset>)>> {
         if self.count(offsets.clone()) == 0 {
             return Ok(None);
         }
         let first = self.offset_after(offsets.clone(), 1) - 1;
-        let segment = self.state.last_segment(|segment| segment.offsets.start <= first);
-        let segment = segment.filter(|segment| segment.offsets.contains(&first));
-        let segment = segment.ok_or_else(|| self.damaged(format!("no segment holds offset {first}")))?;
-        Ok(Some(self.scan(segment, Span::Rows(first..offsets.end.min(segment.offsets.end)), max_bytes)))
+        if first < self.state.local_offset() {
+            return Err(self.damaged(format!("no segment holds offset {first}")));
+        }
+        Ok(self.state.plan(self.id, first..offsets.end, max_bytes))
     }
 
-    fn visible(&self, offsets: Range<Offset>, entries: Vec<Entry>) -> Result<Fetched> {
-        let next = entries.last().map_or(offsets.end, |last| last.header.end_offset().min(offsets.end));
-        let is_visible =
-            |Entry { header, .. }: &Entry| self.count(header.first_offset.max(offsets.start)..header.end_offset()) > 0;
+    fn visible(&self, offsets: Range<Offset>, entries: Vec<Entry>, run_end: Option<Offset>) -> Result<Fetched> {
+        let next =
+            run_end.or(entries.last().map(|last| last.header.end_offset())).unwrap_or(offsets.end).min(offsets.end);
+        let is_visible = |Entry { header, .. }: &Entry| {
+            header.is_run || self.count(header.first_offset.max(offsets.start)..header.end_offset()) > 0
+        };
         let batches = entries.into_iter().filter(is_visible).map(Batch::decode).collect::<Result<_, _>>();
         Ok(Fetched { batches: batches.map_err(|cause| self.damaged(cause))?, next })
     }
@@ -167,24 +169,32 @@ impl View {
     /// Reads visible batches from the start of `offsets`, which must be in the log's segments, until about
     /// `max_bytes` or the end of a segment.
     pub async fn fetch(&self, offsets: Range<Offset>, max_bytes: usize) -> Result<Fetched> {
-        let entries = match self.plan(&offsets, max_bytes)? {
-            Some(scan) => self.engine.scan_anywhere(scan).await?,
-            None => Vec::new(),
-        };
-        self.visible(offsets, entries)
+        match self.plan(&offsets, max_bytes)? {
+            Some((scan, run_end)) => self.visible(offsets, self.engine.scan_anywhere(scan).await?, run_end),
+            None => self.visible(offsets, Vec::new(), None),
+        }
     }
 
     /// The same from this node's replica alone. It blocks on the disk.
     pub fn read(&self, offsets: Range<Offset>, max_bytes: usize) -> Result<Fetched> {
-        let entries = self.plan(&offsets, max_bytes)?.map(|scan| self.engine.scan_locally(&scan)).transpose()?;
-        self.visible(offsets, entries.unwrap_or_default())
+        match self.plan(&offsets, max_bytes)? {
+            Some((scan, run_end)) => self.visible(offsets, self.engine.scan_locally(&scan)?, run_end),
+            None => self.visible(offsets, Vec::new(), None),
+        }
     }
 
     /// The first offset in the log's segments whose time is `timestamp` or later, or the state's end.
     pub async fn local_offset_at(&self, timestamp: Micros) -> Result<Offset> {
+        let compacted = &self.state.compacted;
+        if let Some(run) = compacted.runs.iter().find(|run| run.last_timestamp >= timestamp) {
+            let batches = self.fetch(run.offsets.clone(), 1).await?.batches;
+            let first = batches.iter().flat_map(Batch::rows).find(|row| row.timestamp >= timestamp);
+            return Ok(first.map_or(run.offsets.end, |row| row.offset));
+        }
         let reaches = |segment: &&Segment| !segment.offsets.is_empty() && segment.last_timestamp >= timestamp;
-        let Some(segment) = self.state.segments().find(reaches) else { return Ok(self.state.end_offset) };
-        let entries = self.engine.scan_anywhere(self.scan(segment, Span::Since(timestamp), 1)).await?;
+        let Some(segment) = self.state.segments().find(reaches).cloned() else { return Ok(self.state.end_offset) };
+        let scan = Scan { log: self.id, end: self.state.end(), segment, span: Span::Since(timestamp), max_bytes: 1 };
+        let entries = self.engine.scan_anywhere(scan).await?;
         Ok(entries.first().map_or(self.state.end_offset, |entry| entry.header.first_offset))
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::log::{Control, Entry, Flush, Header, Log, LogState, Outcome, Placed, Published, Tail};
+use crate::table::Claim;
 use crate::txn::{Acks, Target};
-use crate::{Engine, Epoch, Error, LogId, Result, TxnId};
+use crate::{Engine, Epoch, Error, LogId, Result, SECOND, TxnId};
 
 /// How far writers that do not wait may run ahead of the disk, and of the followers.
 const MAX_UNFLUSHED_BYTES: u64 = 32 << 20;
@@ -19,6 +20,8 @@ pub(crate) struct Append {
     /// The batch of the same transaction that must be in the log before this one.
     pub previous: Option<u32>,
     pub acks: Acks,
+    /// The row locks that it was written under.
+    pub claim: Option<Claim>,
 }
 
 /// Where the batch went, if this is a retry of one that the log has.
@@ -83,6 +86,20 @@ impl Engine {
         self.append_as_leader(log, tail, epoch, Entry::of_control(control), u64::MAX, Flush::Now).map(drop)
     }
 
+    /// For upkeep: appends if that could be acknowledged, and waits a while for it to be published.
+    pub(crate) async fn append_step(
+        &self,
+        id: LogId,
+        epoch: Epoch,
+        append: impl FnOnce(&Arc<Log>, &mut Tail) -> Result<()>,
+    ) -> Result<()> {
+        let published = self.lead(id, epoch, |log, tail| {
+            self.check_replicas(id, tail)?;
+            append(log, tail).map(|()| tail.when_published())
+        });
+        self.runtime.within(5 * SECOND, published?.wait()).await.unwrap_or_else(|| Err(self.stalled(id)))
+    }
+
     /// Refuses a write, before it is appended, if it could not be acknowledged.
     pub(crate) fn check_replicas(&self, log: LogId, tail: &Tail) -> Result<()> {
         match tail.role.leadership().map(|leadership| leadership.writers()) {
@@ -96,7 +113,7 @@ impl Engine {
 
     /// Returns where the batch is, and what to wait for before saying so.
     pub(crate) fn append_batch(&self, epoch: Epoch, append: &Append) -> Result<(Placed, Option<Published>)> {
-        let Append { target, entry, previous, acks } = append;
+        let Append { target, entry, previous, acks, claim } = append;
         self.lead(target.log, epoch, |log, tail| {
             if let Some(placed) = find_original(&tail.written, &entry.header)? {
                 return Ok((placed, Some(tail.when_published())));
@@ -113,6 +130,9 @@ impl Engine {
                     }
                 }
             }
+            if let Some(claim) = claim {
+                self.locks(log.id, tail, epoch, claim.txn, Some(claim.grant))?;
+            }
             self.check_replicas(log.id, tail)?;
             self.note_unclean_election(log, tail);
             let mut entry = entry.clone();
@@ -122,6 +142,9 @@ impl Engine {
             // A power cut must not leave half of a commit, whatever the topic's `fsync`.
             let flush = if target.fsync || entry.header.txn.is_some() { Flush::Now } else { Flush::Skip };
             let header = self.append_as_leader(log, tail, epoch, entry, target.segment_bytes, flush)?;
+            if let Some((claim, leadership)) = claim.zip(tail.role.leading(epoch)) {
+                leadership.locks.note_append(claim, &append.entry);
+            }
             let waits = *acks == Acks::All
                 || header.position.0 - tail.published.next_position.0 > MAX_UNPUBLISHED_ENTRIES
                 || self.store.queued_bytes() > MAX_UNFLUSHED_BYTES;
@@ -130,13 +153,14 @@ impl Engine {
         })
     }
 
-    /// Ends those of the transactions that are open in the log.
+    /// Ends those of the transactions that are open in the log, and frees their row locks.
     pub(crate) fn append_markers(&self, id: LogId, epoch: Epoch, outcomes: &[(TxnId, Outcome)]) -> Result<Published> {
         self.lead(id, epoch, |log, tail| {
             for (txn, outcome) in outcomes {
                 if tail.written.open.contains_key(txn) {
                     self.append_control(log, tail, epoch, &Control::Marker { txn: *txn, outcome: outcome.clone() })?;
                 }
+                tail.role.leading(epoch).into_iter().for_each(|leadership| leadership.locks.release(*txn));
             }
             Ok(tail.when_published())
         })

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Link;
 use crate::controller::{InSyncChange, Nodes, Partition, Replication};
+use crate::table::Locks;
 use crate::{Epoch, Incarnation, LogId, Micros, NodeId, Position};
 
 pub(crate) struct Follower {
@@ -39,6 +40,7 @@ pub(crate) struct Leadership {
     /// It is yet to note in the log that it was elected out of sync.
     pub is_unclean: bool,
     pub followers: Vec<Follower>,
+    pub locks: Locks,
     version: u64,
     settings: Replication,
 }
@@ -61,6 +63,7 @@ impl Leadership {
             start,
             is_unclean: partition.is_unclean,
             followers: links.map(follower).collect(),
+            locks: Locks::default(),
             version: partition.version,
             settings: Replication::of(1),
         }

@@ -36,6 +36,9 @@ impl Engine {
 
     fn assign(self: &Arc<Self>, log: &Arc<Log>, partition: &Partition, placement: &Placement, metadata: &Metadata) {
         self.store.publish(log, |tail| {
+            if placement.is_keyed {
+                self.indexer.provide(log.id, tail, self.runtime.steady());
+            }
             let (epoch, leads) = (partition.epoch, partition.leader == Some(self.id()));
             if tail.role.leading(epoch).is_none() && tail.role.following(epoch).is_none() {
                 if tail.role.leadership().is_some() {

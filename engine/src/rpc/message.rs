@@ -1,6 +1,7 @@
 //! What nodes say to each other, encoded by postcard. A change to any type that is sent needs a new protocol version
 //! in [`tcp`](super::tcp).
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use super::Lane;
 use crate::log::{Outcome, Scan};
 use crate::read::Look;
 use crate::replica::{Append, Part};
+use crate::table::{Blocker, Find, Lock};
 use crate::txn::Decide;
 use crate::{Epoch, Error, Incarnation, LogId, Micros, NodeId, Position, Result, TopicId, TxnId};
 
@@ -47,6 +49,10 @@ pub(crate) enum Request {
     Replicate(Incarnation, Vec<Part>),
     /// Gives entries.
     Scan(Scan),
+    /// Gives a `Page`, from any replica.
+    Find(Find),
+    /// Gives the offsets that all the node's readers of the log see as settled.
+    Horizon(LogId),
     /// Answered once one of the logs is published beyond its position, or after a while.
     Await(Vec<(LogId, Position)>),
     /// Gives the files that the node's readers name, by log.
@@ -66,7 +72,15 @@ pub(crate) enum Op {
     /// Gives where it was `Placed`.
     Append(Append),
     Mark(Vec<(TxnId, Outcome)>),
+    /// The same for one transaction, answered before its marker is published.
+    End(TxnId, Outcome),
     Roll,
+    /// Gives what was `Locked`. It waits for no other transaction.
+    Lock(Lock),
+    /// Answered once the blocker may have let go, or after this long.
+    AwaitRelease(Blocker, Micros),
+    /// Frees what a transaction locked, or wrote, under these numbers.
+    Undo(TxnId, Range<u32>),
     /// Gives a `Sight`.
     Look(Look),
     /// This and the next two are for the transaction log. Gives the commit number.
@@ -83,10 +97,12 @@ pub(crate) enum Op {
 impl Request {
     pub(super) fn lane(&self) -> Lane {
         match self {
-            Self::Lead(_, _, op) if matches!(**op, Op::Append(_) | Op::Look(Look { wants_state: true, .. })) => {
+            Self::Lead(_, _, op)
+                if matches!(**op, Op::Append(_) | Op::Lock(_) | Op::Look(Look { wants_state: true, .. })) =>
+            {
                 Lane::Bulk
             }
-            Self::Replicate(..) | Self::Scan(_) => Lane::Bulk,
+            Self::Replicate(..) | Self::Scan(_) | Self::Find(_) => Lane::Bulk,
             _ => Lane::Control,
         }
     }

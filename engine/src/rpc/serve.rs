@@ -83,6 +83,8 @@ impl Engine {
             }
             Request::Replicate(incarnation, parts) => later(self.follow(incarnation, parts)),
             Request::Scan(scan) => later(async move { engine.scan_aside(scan).await }),
+            Request::Find(find) => later(async move { engine.find_here(find).await }),
+            Request::Horizon(log) => later(async move { engine.horizon_here(log).await }),
             Request::Await(logs) => later(async move { engine.await_locally(&logs).map(Ok).await }),
             Request::Holds => now(Ok(self.holds.named())),
             // Until it has joined, the transactions of its last run may still be decided.
@@ -111,6 +113,14 @@ impl Engine {
                 None => Ok(placed),
             }),
             Op::Mark(outcomes) => then(self.append_markers(log, epoch, outcomes), |published| published.wait()),
+            Op::End(txn, outcome) => now(self.append_markers(log, epoch, &[(*txn, outcome.clone())]).map(drop)),
+            Op::Lock(lock) => later(engine.lock_here(log, epoch, lock.clone())),
+            &Op::AwaitRelease(blocker, length) => {
+                later(async move { engine.await_release(log, epoch, blocker, length).await })
+            }
+            Op::Undo(txn, numbers) => now(self.lead(log, epoch, |_, tail| {
+                self.locks(log, tail, epoch, *txn, None).map(|locks| locks.undo(*txn, numbers.clone()))
+            })),
             Op::Roll => then(self.roll(log, epoch), |published| published.wait()),
             &Op::Look(look) => later(async move { engine.look(from, log, epoch, look).await }),
             Op::Decide(decide) => {

@@ -26,6 +26,8 @@ pub(crate) struct Decide {
     pub undone: Vec<Range<u32>>,
     /// Each topic's `constraints` when its rows were checked.
     pub constraints: Vec<(TopicId, u32)>,
+    /// The logs in which it holds row locks, each with the epoch that granted them.
+    pub locked: Vec<(LogId, Epoch)>,
 }
 
 /// A row of the transaction log, stored as JSON.
@@ -100,7 +102,7 @@ impl Engine {
 
     /// A retry that comes after all the markers is decided again, which changes nothing.
     pub(crate) fn decide(&self, epoch: Epoch, decide: &Decide) -> Result<(CommitNumber, Published)> {
-        let Decide { txn, logs, undone, constraints } = decide;
+        let Decide { txn, logs, undone, constraints, locked } = decide;
         self.coordinate(epoch, |log, tail, state| {
             if let Some((commit, _)) = state.pending.iter().rfind(|(_, pending)| pending.txn == *txn) {
                 return Ok((*commit, tail.when_published()));
@@ -111,6 +113,7 @@ impl Engine {
             constraints
                 .iter()
                 .try_for_each(|(topic, checked)| metadata.check_constraints(*topic, *checked, Some(*txn)))?;
+            locked.iter().try_for_each(|(log, epoch)| metadata.check_epoch(*log, *epoch))?;
             self.check_replicas(log.id, tail)?;
             let marked = state.marked_offset(tail);
             let decision = Decision { txn: *txn, logs: logs.clone(), undone: undone.clone(), marked };

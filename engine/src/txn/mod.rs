@@ -8,6 +8,8 @@
 //! An abort needs no decision. The transaction's node sends the markers, and whatever it misses, the [resolver] finds.
 
 mod coordinator;
+mod deadlock;
+mod locking;
 mod owner;
 mod produce;
 mod resolver;
@@ -16,6 +18,7 @@ mod transaction;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use coordinator::{Coordinator, Cut, Decide};
+pub use locking::{LockRequest, Patience};
 pub(crate) use owner::Owner;
 pub use owner::{OpenTransaction, Writer};
 pub use transaction::Transaction;

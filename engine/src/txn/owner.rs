@@ -4,24 +4,33 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{RwLock, Semaphore};
 
-use crate::rpc::Request;
-use crate::{CommitNumber, Engine, Incarnation, LogId, MILLISECOND, Micros, Result, SECOND, TopicId, TxnId};
+use crate::log::Outcome;
+use crate::rpc::{Op, Request};
+use crate::{CommitNumber, Engine, Error, Incarnation, LogId, MILLISECOND, Micros, Result, SECOND, TopicId, TxnId};
 
 /// For batches that nobody waits for.
 const MAX_UNAWAITED_BYTES: usize = 32 << 20;
 
-/// A transaction that has begun to send, and may still commit.
+/// A transaction that has begun to send or to lock, and may still commit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OpenTransaction {
     pub id: TxnId,
     /// Its writer's.
     pub label: i32,
     pub started_at: Micros,
+    /// Those that it has sent rows to.
     pub logs: BTreeSet<LogId>,
+    /// Those that it has asked for locks.
+    pub(super) locked: BTreeSet<LogId>,
+    /// The transaction whose lock it waits for, and since when.
+    pub(super) waits_for: Option<(TxnId, Micros)>,
+    /// It is too late for anyone else to abort it.
+    pub(super) is_committing: bool,
 }
 
 pub(crate) struct Owner {
@@ -61,6 +70,11 @@ impl Owner {
         self.open.lock().values().cloned().collect()
     }
 
+    /// Fails if the transaction has been aborted from outside.
+    pub(crate) fn change(&self, txn: TxnId, change: impl FnOnce(&mut OpenTransaction)) -> Result<()> {
+        self.open.lock().get_mut(&txn).map(change).ok_or(Error::Abandoned)
+    }
+
     pub fn bar(&self, topics: &[TopicId], until: Micros) {
         self.barred.lock().extend(topics.iter().map(|topic| (*topic, until)));
     }
@@ -93,6 +107,15 @@ impl Writer {
         }
     }
 
+    /// Aborts its transaction from outside, unless that is committing.
+    pub async fn abort(&self) {
+        let is_ours = |_: &TxnId, open: &mut OpenTransaction| open.label == self.label && !open.is_committing;
+        let aborted: Vec<_> = self.engine.owner.open.lock().extract_if(.., is_ours).collect();
+        for (txn, open) in aborted {
+            self.engine.mark_aborted(txn, &open.logs | &open.locked).await;
+        }
+    }
+
     /// Waits, briefly, until this writer's aborted transactions hold no reader back.
     pub async fn settle(&self) {
         if self.aborting.try_write().is_err() {
@@ -113,6 +136,12 @@ impl Engine {
     pub async fn open_transactions(self: &Arc<Self>) -> Vec<OpenTransaction> {
         let answers = self.ask_all::<Vec<_>>(Request::OpenTransactions, 2 * SECOND).await;
         answers.into_iter().flat_map(|(_, open)| open.unwrap_or_default()).collect()
+    }
+
+    /// What this misses, the resolver finds.
+    pub(super) async fn mark_aborted(self: &Arc<Self>, txn: TxnId, logs: BTreeSet<LogId>) {
+        let mark = |log| self.at_leader::<()>(log, Op::Mark(vec![(txn, Outcome::Aborted)]), SECOND);
+        join_all(logs.into_iter().map(mark)).await;
     }
 
     pub(super) async fn wait_for_incarnation(self: &Arc<Self>, patience: Micros) -> Result<Incarnation> {

@@ -6,12 +6,24 @@ use super::{Acks, Target, Writer};
 use crate::log::{Entry, Placed};
 use crate::replica::Append;
 use crate::rpc::Op;
+use crate::table::Claim;
 use crate::{Micros, Result};
 
 impl Writer {
     /// Returns where the batch went, unless `acks` did not wait for that.
-    pub async fn produce(
+    pub fn produce(
         &self,
+        target: Target,
+        entry: Entry,
+        acks: Acks,
+        patience: Micros,
+    ) -> impl Future<Output = Result<Option<Placed>>> {
+        self.produce_under(None, target, entry, acks, patience)
+    }
+
+    pub(super) async fn produce_under(
+        &self,
+        claim: Option<Claim>,
         target: Target,
         mut entry: Entry,
         acks: Acks,
@@ -21,7 +33,7 @@ impl Writer {
         entry.header.writer = self.stamp(target.log, engine.wait_for_incarnation(patience).await?);
         entry.header.commit = engine.owner.last_commit();
         let bytes = entry.header.body_bytes.max(4096);
-        let op = Arc::new(Op::Append(Append { target, entry, previous: None, acks }));
+        let op = Arc::new(Op::Append(Append { target, entry, previous: None, acks, claim }));
         let mut attempt = engine.attempt(target.log, &op).ok();
         if acks == Acks::None
             && attempt.as_ref().is_some_and(|attempt| !attempt.is_local)

@@ -17,7 +17,7 @@ use crate::{Engine, Epoch, LogId, MILLISECOND, Micros, NodeId, Result, SECOND, T
 
 const INTERVAL: Micros = 250 * MILLISECOND;
 
-/// Each transaction with the logs in which this node leads and has it open.
+/// Each transaction with the logs in which this node leads and has its rows open or locked.
 type Found = BTreeMap<TxnId, Vec<(LogId, Epoch)>>;
 
 impl Engine {
@@ -26,8 +26,9 @@ impl Engine {
         let mut found = Found::new();
         for log in self.store.logs() {
             let tail = log.tail.lock();
-            let Some(epoch) = tail.role.leadership().map(|leadership| leadership.epoch) else { continue };
-            tail.written.open.keys().for_each(|txn| found.entry(*txn).or_default().push((log.id, epoch)));
+            let Some(leadership) = tail.role.leadership() else { continue };
+            let open: BTreeSet<&TxnId> = tail.written.open.keys().chain(leadership.locks.holders()).collect();
+            open.into_iter().for_each(|txn| found.entry(*txn).or_default().push((log.id, leadership.epoch)));
             if log.id == LogId::DECISIONS {
                 self.metadata().prepared.keys().for_each(|txn| _ = found.entry(*txn).or_default());
             }

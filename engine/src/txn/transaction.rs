@@ -1,11 +1,10 @@
 //! One writer's transaction.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use futures::future::join_all;
-
+use super::locking::Held;
 use super::{Acks, Decide, OpenTransaction, Target, Writer};
 use crate::controller::{Change, Command};
 use crate::log::{Entry, Outcome, Placed};
@@ -27,8 +26,9 @@ struct Unconfirmed {
 
 /// Dropping it aborts it.
 pub struct Transaction {
-    writer: Arc<Writer>,
+    pub(super) writer: Arc<Writer>,
     id: TxnId,
+    pub(super) held: Held,
     /// How long each step waits for a leader.
     pub patience: Micros,
     /// The numbers of the batches in each log, but for those undone.
@@ -46,12 +46,21 @@ pub struct Transaction {
 impl Writer {
     pub async fn begin(self: &Arc<Self>, started_at: Micros, patience: Micros) -> Result<Transaction> {
         let id = TxnId(self.engine.owner.next_number(self.engine.wait_for_incarnation(patience).await?));
-        let open = OpenTransaction { id, label: self.label, started_at, logs: Default::default() };
+        let open = OpenTransaction {
+            id,
+            label: self.label,
+            started_at,
+            logs: Default::default(),
+            locked: Default::default(),
+            waits_for: None,
+            is_committing: false,
+        };
         self.engine.owner.open.lock().insert(id, open);
         let (batches, constraints, undone, unconfirmed, placed) = Default::default();
         Ok(Transaction {
             writer: self.clone(),
             id,
+            held: Held::default(),
             patience,
             batches,
             constraints,
@@ -68,6 +77,10 @@ impl Writer {
 impl Transaction {
     pub fn id(&self) -> TxnId {
         self.id
+    }
+
+    pub fn has_sent(&self) -> bool {
+        !self.batches.is_empty()
     }
 
     pub(crate) fn is_prepared(&self) -> bool {
@@ -96,7 +109,8 @@ impl Transaction {
             engine.owner.open.lock().entry(self.id).and_modify(|open| _ = open.logs.insert(log));
             Vec::new()
         });
-        let op = Arc::new(Op::Append(Append { target, entry, previous: earlier.last().copied(), acks: Acks::All }));
+        let (previous, claim) = (earlier.last().copied(), self.held.claim(self.id, log, number));
+        let op = Arc::new(Op::Append(Append { target, entry, previous, acks: Acks::All, claim }));
         earlier.push(number);
         let checked = self.constraints.entry(log.topic).or_insert((target.constraints, number));
         *checked = (target.constraints, number).min(*checked);
@@ -127,8 +141,9 @@ impl Transaction {
         std::mem::take(&mut self.placed)
     }
 
-    /// Rolls back the batches with these numbers, which are the latest.
+    /// Rolls back the batches and locks with these numbers, which are the latest.
     pub fn undo(&mut self, numbers: Range<u32>) {
+        self.undo_locks(numbers.clone());
         self.batches.values_mut().for_each(|batches| batches.retain(|number| !numbers.contains(number)));
         self.constraints.retain(|_, (_, first)| !numbers.contains(first));
         self.unconfirmed.retain(|batch| !numbers.contains(&batch.number));
@@ -146,16 +161,42 @@ impl Transaction {
         prepared.map(drop).map_err(Error::before_decision)
     }
 
+    /// Whether one batch for `log` would be all that it has done, so that no decision is needed.
+    pub fn is_confined_to(&self, log: LogId) -> bool {
+        !self.has_sent() && !self.is_prepared && self.held.logs().all(|locked| locked == log)
+    }
+
+    /// Commits such a batch by appending it. Run this future to its end.
+    pub async fn commit_alone(mut self, target: Target, entry: Entry) -> Result<Option<Placed>> {
+        let (engine, claim) = (&self.writer.engine, self.held.claim(self.id, target.log, 0));
+        engine.owner.change(self.id, |open| open.is_committing = true)?;
+        let placed = self.writer.produce_under(claim, target, entry, Acks::All, self.patience).await?;
+        if claim.is_some() {
+            self.held = Held::default();
+        }
+        Ok(placed)
+    }
+
     /// Returns what [`Self::take_placed`] would. Run this future to its end.
     pub async fn commit(mut self) -> Result<BTreeMap<u32, Placed>> {
         let (engine, txn) = (self.writer.engine.clone(), self.id);
         self.flush().await?;
+        engine.owner.change(txn, |open| open.is_committing = true)?;
+        if !self.has_sent() && !self.is_prepared {
+            return self.commit_locks_alone().await.map(|()| BTreeMap::new());
+        }
         let logs = self.batches.keys().copied().collect();
         let constraints = self.constraints.iter().map(|(topic, (constraints, _))| (*topic, *constraints)).collect();
-        let op = Arc::new(Op::Decide(Decide { txn, logs, undone: self.undone.clone(), constraints }));
+        let op = Arc::new(Op::Decide(Decide {
+            txn,
+            logs,
+            undone: self.undone.clone(),
+            constraints,
+            locked: self.held.epochs(),
+        }));
         self.may_be_decided = true;
-        match engine.pursue(LogId::DECISIONS, &op, &mut None, self.patience).await {
-            Ok(commit) => engine.owner.note_commit(commit),
+        let commit = match engine.pursue(LogId::DECISIONS, &op, &mut None, self.patience).await {
+            Ok(commit) => commit,
             Err(error @ Error::OutcomeUnknown(_)) => {
                 engine.spawn(engine.clone().insist(txn, op));
                 return Err(error);
@@ -164,7 +205,8 @@ impl Transaction {
                 self.may_be_decided = false;
                 return Err(error);
             }
-        }
+        };
+        engine.owner.note_commit(commit);
         engine.owner.open.lock().remove(&txn);
         if self.is_prepared {
             match engine.propose(Command::Finish { txn, commit: true }, self.patience).await {
@@ -172,6 +214,7 @@ impl Transaction {
                 Err(error) => tracing::warn!("a transaction's changes to metadata will be finished later: {error}"),
             }
         }
+        self.release_locks(Outcome::Committed { commit, undone: self.undone.clone() }).await;
         Ok(self.take_placed())
     }
 }
@@ -182,7 +225,9 @@ impl Engine {
     async fn insist(self: Arc<Self>, txn: TxnId, op: Arc<Op>) {
         loop {
             let decided = self.pursue::<CommitNumber>(LogId::DECISIONS, &op, &mut None, SECOND).await;
-            if let Ok(_) | Err(Error::Abandoned | Error::Conflict(_)) = decided.map_err(Error::before_decision) {
+            if let Ok(_) | Err(Error::Abandoned | Error::Conflict(_) | Error::LocksLost(_)) =
+                decided.map_err(Error::before_decision)
+            {
                 self.owner.open.lock().remove(&txn);
                 return;
             }
@@ -197,11 +242,14 @@ impl Drop for Transaction {
             return;
         }
         let (engine, txn, is_prepared) = (self.writer.engine.clone(), self.id, self.is_prepared);
-        let (logs, aborting) = (std::mem::take(&mut self.batches), self.writer.aborting.clone().try_read_owned());
+        let logs: BTreeSet<LogId> = self.batches.keys().copied().chain(self.held.logs()).collect();
         engine.owner.open.lock().remove(&txn);
+        if logs.is_empty() && !is_prepared {
+            return;
+        }
+        let aborting = self.writer.aborting.clone().try_read_owned();
         self.writer.engine.spawn(async move {
-            let mark = |log| engine.at_leader::<()>(log, Op::Mark(vec![(txn, Outcome::Aborted)]), SECOND);
-            join_all(logs.into_keys().map(mark)).await;
+            engine.mark_aborted(txn, logs).await;
             if is_prepared {
                 drop(engine.propose(Command::Finish { txn, commit: false }, SECOND).await);
             }

@@ -2,6 +2,7 @@
 
 mod damage;
 mod failover;
+mod keyed;
 mod logs;
 mod membership;
 mod power_cuts;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 
 use millrace_engine::controller::{Change, Replication, Topic, TopicConfig};
 use millrace_engine::disk::SimDisk;
-use millrace_engine::log::{BatchBuilder, Compression, Entry, Record};
+use millrace_engine::log::{BatchBuilder, Compression, Entry, Record, Row};
 use millrace_engine::read::{Reader, View};
 use millrace_engine::txn::{Acks, Target, Transaction};
 use millrace_engine::{Engine, Error, LogId, MILLISECOND, Micros, NodeId, Offset, Result, SECOND, TopicId};
@@ -105,7 +106,7 @@ async fn rows_among(view: &View, mut offsets: std::ops::Range<Offset>) -> Result
     let mut rows = Vec::new();
     while !offsets.is_empty() {
         let fetched = view.fetch(offsets.clone(), 3000).await?;
-        for (offset, record) in fetched.batches.iter().flat_map(|batch| batch.records()) {
+        for Row { offset, record, .. } in fetched.batches.iter().flat_map(|batch| batch.rows()) {
             assert_eq!(record.row[4..], record.row[..record.row.len() - 4]);
             rows.push((offset, u32::from_be_bytes(record.row[..4].try_into().unwrap())));
         }

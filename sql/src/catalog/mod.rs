@@ -8,13 +8,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use millrace_engine::controller::{self, Change, Metadata};
-use millrace_engine::{LogId, TopicId};
+use millrace_engine::{LogId, TopicId, partition_for_key};
 use millrace_types::{Column, Error, Result, SqlState};
 pub use schema::{Check, ColumnDef, ColumnRef, Schema};
 
 use crate::dialect::Name;
 
 pub const PUBLIC: &str = "public";
+/// Topics whose names start with this are Millrace's own, and no statement can name them.
+pub const INTERNAL: &str = "sys.";
 
 #[derive(Debug)]
 pub struct Topic {
@@ -50,6 +52,14 @@ impl Topic {
     pub fn logs(&self) -> impl Iterator<Item = LogId> + use<> {
         let topic = self.id;
         (0..self.config.partitions).map(move |partition| LogId { topic, partition })
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.schema.unique.is_some()
+    }
+
+    pub fn log_of(&self, key: &[u8]) -> LogId {
+        LogId { topic: self.id, partition: partition_for_key(key, self.config.partitions) }
     }
 
     /// The partitions in turn, for rows with no key.
@@ -94,6 +104,10 @@ impl Committed {
         self.by_id.values()
     }
 
+    pub fn named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
     pub fn get(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.by_id.get(&id)
     }
@@ -128,7 +142,7 @@ impl Edits {
     pub fn check_base(&self, topic: &Topic, metadata: &Metadata) -> Result<()> {
         match self.0.get(&topic.id) {
             Some(edit) if edit.base != metadata.topics.get(&topic.id).map(|now| now.version) => {
-                Err(crate::error::from_engine(&millrace_engine::Error::Conflict(topic.name.clone())))
+                Err(crate::query::changed(topic))
             }
             _ => Ok(()),
         }
@@ -150,8 +164,12 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        let unedited = self.committed.topics().filter(|topic| !self.edits.touches(topic.id));
+        let unedited = self.committed.topics().filter(|topic| self.shows(topic));
         unedited.chain(self.edits.topics())
+    }
+
+    fn shows(&self, committed: &Topic) -> bool {
+        !self.edits.touches(committed.id) && !committed.name.starts_with(INTERNAL)
     }
 
     pub fn looks_in(&self, name: &Name, schema: &str) -> bool {
@@ -162,7 +180,7 @@ impl Catalog {
 
     pub fn named(&self, name: &str) -> Option<&Arc<Topic>> {
         let edited = self.edits.topics().find(|topic| topic.name == name);
-        edited.or_else(|| self.committed.by_name.get(name).filter(|topic| !self.edits.touches(topic.id)))
+        edited.or_else(|| self.committed.named(name).filter(|topic| self.shows(topic)))
     }
 
     pub fn find(&self, name: &Name) -> Option<&Arc<Topic>> {

@@ -1,8 +1,8 @@
 //! The options of `CREATE TOPIC … WITH` and `ALTER TOPIC … SET`.
 
-use millrace_engine::controller::{Metadata, Replication, TopicConfig};
+use millrace_engine::controller::{Cleanup, Metadata, Replication, TopicConfig};
 use millrace_engine::log::Compression;
-use millrace_types::{Context, Error, Result, Scalar, SqlState, parse_text};
+use millrace_types::{Context, Result, Scalar, SqlState, parse_text};
 
 use super::Schema;
 use crate::units::{parse_bytes, parse_duration};
@@ -12,6 +12,8 @@ const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 4096..=1 << 40;
 
 pub const COMPRESSIONS: [(&str, Compression); 3] =
     [("none", Compression::None), ("lz4", Compression::Lz4), ("zstd", Compression::Zstd)];
+
+pub const CLEANUPS: [(&str, Cleanup); 2] = [("delete", Cleanup::Delete), ("compact", Cleanup::Compact)];
 
 pub fn parse_bool(text: &str) -> Option<bool> {
     let mut byte = Vec::new();
@@ -23,12 +25,27 @@ pub fn defaults(metadata: &Metadata) -> TopicConfig {
     TopicConfig { replication: Replication::of(controllers.min(3) as u32), ..TopicConfig::default() }
 }
 
-/// Checks the options that depend on each other, or on the cluster.
-pub fn check(config: &TopicConfig, metadata: &Metadata) -> Result<()> {
+/// Checks the options that depend on each other, on the kind of topic, or on the cluster.
+pub fn check(config: &TopicConfig, schema: &Schema, metadata: &Metadata) -> Result<()> {
     let (Replication { replicas, min_in_sync, .. }, nodes) = (config.replication, metadata.nodes.len());
+    let (default, is_keyed, is_table) = (TopicConfig::default(), config.is_keyed(), schema.unique.is_some());
     let fault = match replicas {
         _ if replicas as usize > nodes => format!("replicas is {replicas}, but the cluster's nodes number {nodes}"),
         _ if min_in_sync > replicas => format!("min_in_sync is {min_in_sync}, but replicas is {replicas}"),
+        _ if is_table && !is_keyed => "a table's cleanup can only be 'compact'".into(),
+        _ if is_table && config.replication.unclean_election => "a table cannot have unclean_election".into(),
+        _ if !is_table && config.ttl.is_some() => "ttl is for tables with a primary key: a topic has retention".into(),
+        _ if config.ttl == Some(0) => "ttl must be longer than 0".into(),
+        _ if is_keyed && schema.key.is_empty() => "cleanup = 'compact' needs a key".into(),
+        _ if is_keyed && (config.retention.is_some() || config.retention_bytes.is_some()) => {
+            "retention is not for compacted topics and tables, which keep each key's newest row: a table has ttl".into()
+        }
+        _ if is_keyed && config.local_retention != default.local_retention => {
+            "local_retention is not for compacted topics and tables, which stay in the log".into()
+        }
+        _ if !is_keyed && config.tombstone_retention != default.tombstone_retention => {
+            "tombstone_retention needs cleanup = 'compact'".into()
+        }
         _ => return Ok(()),
     };
     Err(SqlState::INVALID_PARAMETER_VALUE.error(fault))
@@ -65,10 +82,6 @@ pub fn apply(
     let flag = || parsed(name, value, "true or false", parse_bool);
     let count = || parsed(name, value, "a number from 1", |text| text.parse::<u32>().ok().filter(|count| *count > 0));
     let replication = &mut config.replication;
-    let unless_compacted = |fits: bool| {
-        let hint = "Rows are removed by retention only.";
-        if fits { Ok(()) } else { Err(Error::unsupported(format!("{name} = {}", value.unwrap_or_default()), hint)) }
-    };
     match name {
         "partitions" => {
             let count = |text: &str| text.parse().ok().filter(|count| (1..=MAX_PARTITIONS).contains(count));
@@ -103,12 +116,14 @@ pub fn apply(
         "replica_lag" => replication.replica_lag = time()?.unwrap_or(default.replication.replica_lag),
         "unclean_election" => replication.unclean_election = flag()?.unwrap_or(default.replication.unclean_election),
         "cleanup" => {
-            let policy = parsed(name, value, "'delete' or 'compact'", |text| {
-                ["delete", "compact"].into_iter().find(|known| *known == text)
-            })?;
-            unless_compacted(policy != Some("compact"))?;
+            let policy = |text: &str| CLEANUPS.iter().find(|(name, _)| *name == text).map(|(_, policy)| *policy);
+            config.cleanup = parsed(name, value, "'delete' or 'compact'", policy)?.unwrap_or(match schema.unique {
+                Some(_) => Cleanup::Compact,
+                None => default.cleanup,
+            });
         }
-        "tombstone_retention" | "ttl" => unless_compacted(time()?.is_none())?,
+        "tombstone_retention" => config.tombstone_retention = time()?.unwrap_or(default.tombstone_retention),
+        "ttl" => config.ttl = time()?,
         _ => return Err(SqlState::INVALID_PARAMETER_VALUE.error(format!("unrecognized parameter \"{name}\""))),
     }
     Ok(())

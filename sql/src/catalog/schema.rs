@@ -4,6 +4,7 @@
 //! read as its `missing` value. A dropped column's slot holds NULL in later rows. So any row can be read with any
 //! later schema, and changing columns rewrites nothing.
 
+use millrace_types::tuple::{Field, put_field};
 use millrace_types::{Column, Scalar, Type};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,8 @@ pub struct Schema {
     pub version: u32,
     pub slots: Vec<ColumnDef>,
     pub key: Vec<usize>,
+    /// The name of the constraint that makes the key unique, and so the topic a table.
+    pub unique: Option<String>,
     pub checks: Vec<Check>,
 }
 
@@ -79,6 +82,34 @@ impl Schema {
     /// The user's columns, then the system's.
     pub fn all_columns(&self) -> Vec<ColumnRef> {
         self.user_columns().into_iter().chain(SYSTEM.map(|(column, ..)| column)).collect()
+    }
+
+    /// One column's key is its binary value, and several columns' is their values, each behind its length. A NULL in
+    /// any of them means no key. `value` gives the key's columns by their place in it.
+    #[inline]
+    pub fn key_from<'a>(&self, value: impl Fn(usize) -> Field<'a>, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        // In a table, -0 is the same key as 0.
+        let part = |place: usize| match (value(place)?, self.slots[self.key[place]].ty) {
+            (zero @ [0x80, rest @ ..], Type { scalar: Scalar::Float4 | Scalar::Float8, is_array: false })
+                if self.unique.is_some() && rest.iter().all(|byte| *byte == 0) =>
+            {
+                [0; 8].get(..zero.len())
+            }
+            (other, _) => Some(other),
+        };
+        match self.key.len() {
+            0 => None,
+            1 => part(0),
+            count => {
+                buffer.clear();
+                (0..count).try_for_each(|place| part(place).map(|value| put_field(buffer, Some(value))))?;
+                Some(buffer)
+            }
+        }
+    }
+
+    pub fn key_names(&self) -> Vec<&str> {
+        self.key.iter().map(|slot| self.slots[*slot].name.as_str()).collect()
     }
 
     pub fn find(&self, name: &str) -> Option<ColumnRef> {

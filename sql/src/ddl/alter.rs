@@ -7,7 +7,7 @@ use millrace_engine::controller;
 use millrace_types::tuple::take_field;
 use millrace_types::{Error, Result, SqlState};
 
-use super::{Work, already_exists, skip_if};
+use super::{Work, already_exists, check_name, skip_if};
 use crate::catalog::{Check, ColumnDef, ColumnRef, Schema, Topic, options};
 use crate::dialect::{self, Alteration, CheckSpec, ColumnSpec, Statement, TopicOption, quote};
 use crate::error::ToSql;
@@ -51,7 +51,7 @@ impl Draft {
     fn default_of(env: &Env, column: &ColumnDef) -> Result<DefaultValue> {
         let default = DefaultValue::compile(env, column)?;
         if matches!(default, DefaultValue::Operand(_)) {
-            default.evaluate(column.ty, 1, &env.context)?;
+            default.evaluate(env, column.ty, 1)?;
         }
         Ok(default)
     }
@@ -94,7 +94,7 @@ impl Draft {
     }
 
     pub fn set_options(&mut self, env: &Env, given: &[TopicOption]) -> Result<()> {
-        let (metadata, mut given) = (&env.catalog.committed.metadata, given.to_vec());
+        let (metadata, mut given, key) = (&env.catalog.committed.metadata, given.to_vec(), self.schema.key.clone());
         // The default of `min_in_sync` follows from it.
         given.sort_by_key(|(name, _)| name != "replicas");
         for (index, (name, value)) in given.iter().enumerate() {
@@ -111,7 +111,10 @@ impl Draft {
                 value.as_deref(),
             )?;
         }
-        options::check(&self.stored.config, metadata)
+        if self.schema.unique.is_some() && self.schema.key != key {
+            return Err(SqlState::INVALID_PARAMETER_VALUE.error("a table's key is its primary key"));
+        }
+        options::check(&self.stored.config, &self.schema, metadata)
     }
 
     /// Old rows read an added column as the value that its default has now.
@@ -121,7 +124,7 @@ impl Draft {
             let hint = "Old rows are never rewritten. Add the column, then ALTER COLUMN … SET DEFAULT.";
             return Err(Error::unsupported("adding a column whose default differs from row to row", hint));
         }
-        let value = default.evaluate(spec.ty, 1, &env.context)?;
+        let value = default.evaluate(env, spec.ty, 1)?;
         if let Some(column) = self.schema.slots.last_mut() {
             column.missing = take_field(&mut &value.get(0)[2..]).flatten().map(<[u8]>::to_vec);
         }
@@ -134,7 +137,12 @@ impl Draft {
         if self.schema.key.contains(&slot) {
             let error = SqlState::DEPENDENT_OBJECTS
                 .error(format!("cannot drop column {} because it is in the topic's key", column.name));
-            return Err(error.with_hint("Change the key first, with ALTER TOPIC … SET or RESET."));
+            let is_fixed = self.stored.config.is_keyed();
+            return Err(if is_fixed {
+                error
+            } else {
+                error.with_hint("Change the key first, with ALTER TOPIC … SET or RESET.")
+            });
         }
         *column = ColumnDef {
             name: column.name.clone(),
@@ -161,7 +169,8 @@ impl Draft {
             return Err(SqlState::INVALID_PARAMETER_VALUE
                 .error(format!("partitions can only grow, and \"{}\" has {partitions}", self.stored.name)));
         }
-        if !key.is_empty() && now > 1 && (now, &self.schema.key) != (partitions, &key) {
+        if !key.is_empty() && !self.stored.config.is_keyed() && now > 1 && (now, &self.schema.key) != (partitions, &key)
+        {
             let warning =
                 SqlState::WARNING.error(format!("keys of \"{}\" will move to other partitions", self.stored.name));
             env.notices
@@ -186,7 +195,7 @@ impl Draft {
                 self.schema.slots[slot].name = to.clone();
             }
             Alteration::Rename(name) if env.catalog.named(name).is_some() => return Err(already_exists(name)),
-            Alteration::Rename(name) => self.stored.name = name.clone(),
+            Alteration::Rename(name) => self.stored.name = check_name(name)?,
             Alteration::SetDefault { column, sql } => {
                 let slot = self.slot(column)?;
                 self.schema.slots[slot].default = sql.clone();
@@ -197,6 +206,12 @@ impl Draft {
                 self.schema.slots[slot].not_null = *not_null;
             }
             Alteration::AddCheck(check) => self.add_check(env, check)?,
+            Alteration::DropCheck { name, .. } if self.schema.unique.as_ref() == Some(name) => {
+                return Err(Error::unsupported(
+                    "dropping a table's key",
+                    "Create a topic, and fill it with INSERT … SELECT.",
+                ));
+            }
             Alteration::DropCheck { name, if_exists } => {
                 match self.schema.checks.iter().position(|check| check.name == *name) {
                     Some(index) => _ = self.schema.checks.remove(index),
@@ -246,6 +261,7 @@ impl Work {
     pub(super) async fn alter(&mut self, mut env: Env, topic: Arc<Topic>, actions: &[Alteration]) -> Result<()> {
         let mut draft = Draft::of(&topic);
         actions.iter().try_for_each(|action| draft.apply(&env, action))?;
+        draft.check_key_is_kept(&topic)?;
         draft.stored.constraints += u32::from(!draft.new_constraints(&topic.schema).is_empty());
         let (altered, engine) = (draft.finish(), &env.database.engine);
         if altered.config.partitions > topic.config.partitions {

@@ -2,23 +2,23 @@
 //! edits to the controller.
 
 mod alter;
+mod key;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use alter::Draft;
 use millrace_engine::LogId;
 use millrace_engine::controller::{self, Reservation};
-use millrace_engine::log::Placed;
 use millrace_engine::txn::Acks;
 use millrace_types::{Error, Result, SqlState};
 
-use crate::catalog::{Edits, PUBLIC, Schema, Topic, options};
-use crate::dialect::{CheckSpec, ColumnSpec, Ddl, Name, TopicOption};
+use crate::catalog::{Edits, INTERNAL, PUBLIC, Schema, Topic, options};
+use crate::dialect::{Ddl, Definition, Name};
 use crate::error::ToSql;
+use crate::producers::Produced;
 use crate::query::Env;
 use crate::session::Severity;
-use crate::write::Writes;
+use crate::write::{Sent, Writes};
 
 /// All that a transaction has changed.
 pub struct Work {
@@ -26,6 +26,8 @@ pub struct Work {
     pub edits: Edits,
     /// Held until the transaction ends, so that a new topic's rows are not swept away before it commits.
     pub reservations: Vec<Reservation>,
+    /// Set by the first write of a session that has a producer's name.
+    pub produced: Option<Produced>,
 }
 
 /// Turns an error into a notice, under IF EXISTS or IF NOT EXISTS.
@@ -41,14 +43,21 @@ fn already_exists(name: &str) -> Error {
     SqlState::DUPLICATE_TABLE.error(format!("relation \"{name}\" already exists"))
 }
 
+fn check_name(name: &str) -> Result<String> {
+    match name.starts_with(INTERNAL) {
+        true => Err(SqlState::RESERVED_NAME.error(format!("names that start with \"{INTERNAL}\" are reserved"))),
+        false => Ok(name.to_owned()),
+    }
+}
+
 impl Work {
     /// Returns the command tag.
     pub async fn run(&mut self, env: Env, ddl: &Ddl) -> Result<String> {
         match ddl {
-            Ddl::Create { noun, name, if_not_exists, columns, checks, options } => {
+            Ddl::Create { noun, name, if_not_exists, definition } => {
                 match env.catalog.named(&name.name).filter(|_| env.catalog.looks_in(name, PUBLIC)) {
                     Some(_) => skip_if(&env, *if_not_exists, already_exists(&name.name))?,
-                    None => self.create(&env, name, columns, checks, options).await?,
+                    None => self.create(&env, name, definition).await?,
                 }
                 Ok(format!("CREATE {noun}"))
             }
@@ -73,14 +82,8 @@ impl Work {
         }
     }
 
-    async fn create(
-        &mut self,
-        env: &Env,
-        name: &Name,
-        columns: &[ColumnSpec],
-        checks: &[CheckSpec],
-        options: &[TopicOption],
-    ) -> Result<()> {
+    async fn create(&mut self, env: &Env, name: &Name, definition: &Definition) -> Result<()> {
+        let Definition { columns, checks, keys, options } = definition;
         match name.schema.as_deref() {
             _ if env.catalog.looks_in(name, PUBLIC) => {}
             None => return Err(SqlState::INVALID_SCHEMA_NAME.error("no schema has been selected to create in")),
@@ -92,7 +95,7 @@ impl Work {
             }
         }
         let config = options::defaults(&env.catalog.committed.metadata);
-        let stored = controller::Topic { name: name.name.clone(), config, ..Default::default() };
+        let stored = controller::Topic { name: check_name(&name.name)?, config, ..Default::default() };
         let mut draft = Draft { stored, schema: Schema::default() };
         columns.iter().try_for_each(|column| draft.add_column(env, column).map(drop))?;
         columns
@@ -100,6 +103,7 @@ impl Work {
             .flat_map(|column| &column.checks)
             .chain(checks)
             .try_for_each(|check| draft.add_check(env, check))?;
+        draft.set_key(keys)?;
         draft.set_options(env, options)?;
         let reservation =
             env.database.engine.reserve_topic(draft.stored.config.clone(), env.settings.patience).await.sql()?;
@@ -114,8 +118,11 @@ impl Work {
     async fn truncate(&mut self, env: &Env, names: &[Name]) -> Result<u64> {
         let topics = names.iter().map(|name| env.catalog.topic(name)).collect::<Result<Vec<_>>>()?;
         let (engine, ids) = (&env.database.engine, topics.iter().map(|topic| topic.id).collect::<Vec<_>>());
+        for table in topics.iter().filter(|topic| topic.is_table()) {
+            self.writes.lock_whole(env, table).await?;
+        }
         if ids.iter().any(|id| self.writes.touches(*id)) {
-            self.writes.flush().await?;
+            self.writes.publish().await?;
         }
         let logs: Vec<LogId> = topics.iter().flat_map(|topic| topic.logs()).collect();
         let quiet = engine.quiet_snapshot(&logs, self.writes.reader());
@@ -144,7 +151,16 @@ impl Work {
     ///
     /// A commit that adds a constraint keeps the topic's other commits out while it checks the rows once more. Those
     /// that waited then see the constraint, and fail.
-    pub async fn commit(mut self, env: &Env, acks: Acks) -> Result<BTreeMap<u32, Placed>> {
+    pub async fn commit(mut self, env: &Env, acks: Acks) -> Result<Sent> {
+        let Some(produced) = self.produced.take() else { return self.commit_checked(env, acks).await };
+        let commit = async {
+            produced.record(env, &mut self.writes).await?;
+            self.commit_checked(env, Acks::All).await
+        };
+        Box::pin(commit).await.map_err(|error| produced.producer.explain(error))
+    }
+
+    async fn commit_checked(mut self, env: &Env, acks: Acks) -> Result<Sent> {
         let committed = &env.catalog.committed;
         let tightened = self.edits.topics().filter_map(|new| {
             Some((committed.get(new.id).filter(|old| old.constraints < new.constraints)?.clone(), new.clone()))

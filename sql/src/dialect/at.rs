@@ -27,6 +27,8 @@ pub struct At {
     pub start: Start,
     pub wait: Option<Expr>,
     pub follow: bool,
+    /// The query names `_deleted`. The binder finds that out.
+    pub shows_tombstones: bool,
 }
 
 impl At {
@@ -40,7 +42,8 @@ impl At {
         while let Some(Expr::Identifier(label)) = exprs.next()
             && label.quote_style == Some(LABEL_QUOTE)
         {
-            let at = at.get_or_insert(Self { start: Start::Earliest, wait: None, follow: false });
+            let at =
+                at.get_or_insert(Self { start: Start::Earliest, wait: None, follow: false, shows_tombstones: false });
             match label.value.as_str() {
                 "latest" => at.start = Start::Latest,
                 "offset" => at.start = Start::Offset(exprs.next()?.clone()),
@@ -81,6 +84,7 @@ pub fn rewrite(tokens: Vec<TokenWithSpan>, max_nesting: usize) -> Result<Vec<Tok
                 use Keyword::*;
                 match word.keyword {
                     FROM => in_from[here] |= !out.last().is_some_and(|last| is_word(&last.token, "distinct")),
+                    USING => in_from[here] = true,
                     SELECT | WHERE | GROUP | HAVING | WINDOW | ORDER | VALUES | RETURNING => in_from[here] = false,
                     AT if follows_relation(&out, in_from[here])
                         && start_word(&parser.peek_token_ref().token).is_some() =>
@@ -101,7 +105,7 @@ fn expects_relation(before: &[TokenWithSpan], in_from: bool) -> bool {
     in_from
         && before.last().is_some_and(|last| {
             matches!(last.token, Token::Comma | Token::LParen)
-                || ["from", "join"].iter().any(|word| is_word(&last.token, word))
+                || ["from", "join", "using"].iter().any(|word| is_word(&last.token, word))
         })
 }
 

@@ -5,13 +5,13 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use millrace_types::{Error, Result, SqlState};
 
 use super::parser::{Parser, unknown_statement};
-use super::{Alteration, CheckSpec, ColumnSpec, Ddl, TopicOption};
+use super::{Alteration, CheckSpec, ColumnSpec, Ddl, Definition, KeySpec, TopicOption};
 
 const OTHER_OBJECTS: &str = "aggregate cast collation consumer database default domain extension foreign function global \
     group index local materialized node operator or policy procedure publication recursive role rule schema sequence \
     server sink source statistics subscription system tablespace temp temporary trigger type unique unlogged user view";
 
-const OTHER_CONSTRAINTS: &str = "primary unique references foreign generated collate like";
+const OTHER_CONSTRAINTS: &str = "references foreign generated collate like";
 
 impl Parser<'_> {
     pub fn ddl(&mut self, verb: &str) -> Result<Ddl> {
@@ -46,46 +46,62 @@ impl Parser<'_> {
 
     fn create(&mut self, noun: &'static str) -> Result<Ddl> {
         let (if_not_exists, name) = (self.eat("if not exists"), self.name()?);
-        let (mut columns, mut checks) = (Vec::new(), Vec::new());
+        let mut definition = Definition::default();
         if self.eat_token(Token::LParen) {
             if *self.peek() != Token::RParen {
-                self.list(|parser| match parser.check()? {
-                    Some(check) => {
-                        let _: () = checks.push(check);
-                        Ok(())
-                    }
-                    None => parser.column().map(|column| columns.push(column)),
+                let Definition { columns, checks, keys, .. } = &mut definition;
+                self.list(|parser| match parser.constraint(None, checks, keys)? {
+                    true => Ok(()),
+                    false => parser.column(keys).map(|column| columns.push(column)),
                 })?;
             }
             self.expect_token(Token::RParen)?;
         } else if !self.sees_any("as with") {
             return Err(self.unexpected());
         }
-        let options = if self.eat("with") { self.topic_options(true)? } else { Vec::new() };
+        definition.options = if self.eat("with") { self.topic_options(true)? } else { Vec::new() };
         if self.sees_any("as inherits partition tablespace using") {
             let hint = "Create the topic with its columns, then fill it with INSERT … SELECT.";
             return Err(Error::unsupported(format!("CREATE {noun} … {}", self.peek()), hint));
         }
-        Ok(Ddl::Create { noun, name, if_not_exists, columns, checks, options })
+        Ok(Ddl::Create { noun, name, if_not_exists, definition })
     }
 
-    /// A CHECK, if a constraint comes next.
-    fn check(&mut self) -> Result<Option<CheckSpec>> {
+    /// Reads a constraint, of the table or of one `column`, and says whether one came next.
+    fn constraint(
+        &mut self,
+        column: Option<&str>,
+        checks: &mut Vec<CheckSpec>,
+        keys: &mut Vec<KeySpec>,
+    ) -> Result<bool> {
         let name = if self.eat("constraint") { Some(self.identifier()?) } else { None };
-        if self.sees_any(OTHER_CONSTRAINTS) {
-            let what =
-                if self.sees("primary") { "PRIMARY KEY".to_owned() } else { self.peek().to_string().to_uppercase() };
+        if self.sees_any(OTHER_CONSTRAINTS) || self.sees("initially deferred") {
+            let what = self.peek().to_string().to_uppercase();
             return Err(Error::unsupported(
                 what,
-                "A topic takes NOT NULL, DEFAULT and CHECK, and WITH (key = …) to choose partitions.",
+                "The constraints are NOT NULL, CHECK, and one PRIMARY KEY or UNIQUE.",
             ));
         }
-        if !self.eat("check") {
-            return Ok(None);
+        match self.eat_any(&["check", "primary key", "unique"]) {
+            None => return Ok(false),
+            Some("check") => {
+                self.expect_token(Token::LParen)?;
+                checks.push(CheckSpec { name, sql: self.expr_text(0)? });
+                self.expect_token(Token::RParen)?;
+            }
+            Some(words) => {
+                let columns =
+                    column.map_or_else(|| self.optional_list(Self::identifier), |name| Ok(vec![name.into()]))?;
+                if self.sees_any("deferrable include with using nulls") {
+                    return Err(Error::unsupported(format!("a key with {}", self.peek()), "Leave the clause out."));
+                }
+                if columns.is_empty() {
+                    return Err(self.unexpected());
+                }
+                keys.push(KeySpec { name, is_primary: words != "unique", columns });
+            }
         }
-        self.expect_token(Token::LParen)?;
-        let sql = self.expr_text(0)?;
-        self.expect_token(Token::RParen).map(|()| Some(CheckSpec { name, sql }))
+        Ok(true)
     }
 
     /// Stops before `NOT NULL`, which sqlparser would read as `IS NOT NULL`.
@@ -93,14 +109,15 @@ impl Parser<'_> {
         self.expr_text(PostgreSqlDialect {}.prec_value(Precedence::Is))
     }
 
-    fn column(&mut self) -> Result<ColumnSpec> {
+    fn column(&mut self, keys: &mut Vec<KeySpec>) -> Result<ColumnSpec> {
         let (name, ty) = (self.identifier()?, self.data_type()?);
         let (mut not_null, mut default, mut checks) = (None, None, Vec::new());
         let conflict = |what: &str| SqlState::SYNTAX_ERROR.error(format!("{what} for column \"{name}\""));
         loop {
-            if let Some(check) = self.check()? {
-                checks.push(check);
-            } else if let Some(words) = self.eat_any(&["not null", "null"]) {
+            if self.constraint(Some(&name), &mut checks, keys)? {
+                continue;
+            }
+            if let Some(words) = self.eat_any(&["not null", "null"]) {
                 if *not_null.get_or_insert(words != "null") != (words != "null") {
                     return Err(conflict("conflicting NULL/NOT NULL declarations"));
                 }
@@ -136,10 +153,7 @@ impl Parser<'_> {
             self.eat("column");
         }
         let alteration = match verb.ok_or_else(|| self.unexpected())? {
-            "add" => match self.check()? {
-                Some(check) => Alteration::AddCheck(check),
-                None => Alteration::AddColumn { if_not_exists: self.eat("if not exists"), column: self.column()? },
-            },
+            "add" => self.addition()?,
             "drop constraint" => Alteration::DropCheck { if_exists: self.eat("if exists"), name: self.identifier()? },
             "drop" => Alteration::DropColumn { if_exists: self.eat("if exists"), name: self.identifier()? },
             "rename to" => Alteration::Rename(self.identifier()?),
@@ -154,6 +168,19 @@ impl Parser<'_> {
             self.eat_any(&["cascade", "restrict"]);
         }
         Ok(alteration)
+    }
+
+    fn addition(&mut self) -> Result<Alteration> {
+        let (mut checks, mut keys) = (Vec::new(), Vec::new());
+        let addition = match self.constraint(None, &mut checks, &mut keys)? {
+            true => checks.pop().map(Alteration::AddCheck),
+            false => Some(Alteration::AddColumn {
+                if_not_exists: self.eat("if not exists"),
+                column: self.column(&mut keys)?,
+            }),
+        };
+        let hint = "Create a table with the key, and fill it with INSERT … SELECT.";
+        addition.filter(|_| keys.is_empty()).ok_or_else(|| Error::unsupported("adding a PRIMARY KEY or UNIQUE", hint))
     }
 
     fn column_alteration(&mut self) -> Result<Alteration> {

@@ -1,12 +1,12 @@
-//! The parser's tools, the choice of statement, and the statements that hold a query.
+//! The parser's tools, the choice of statement, and queries.
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, Query, SelectItem, SetExpr, Visit};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, Query, SelectItem, SetExpr, TableWithJoins, Visit};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser as SqlParser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 use millrace_types::{Error, Result, SqlState, Type};
 
-use super::{Ddl, Insert, Name, Statement, nesting, resolve_type};
+use super::{Name, Statement, nesting, resolve_type};
 use crate::error::ToSql;
 
 const MAX_NAME_BYTES: usize = 63;
@@ -165,7 +165,7 @@ impl<'a> Parser<'a> {
         Ok(if self.eat("array") { Type::array_of(ty.scalar) } else { ty })
     }
 
-    fn checked<T: Visit>(&self, tree: T) -> Result<T> {
+    pub fn checked<T: Visit>(&self, tree: T) -> Result<T> {
         if self.may_be_too_deep {
             nesting::check_tree(&tree, self.max_nesting)?;
         }
@@ -207,7 +207,7 @@ impl<'a> Parser<'a> {
         self.checked(query)
     }
 
-    fn sees_query(&self, ahead: usize) -> bool {
+    pub fn sees_query(&self, ahead: usize) -> bool {
         let token = &self.tokens.peek_nth_token_ref(ahead).token;
         *token == Token::LParen || ["select", "with", "values", "table"].iter().any(|word| is_word(token, word))
     }
@@ -237,53 +237,14 @@ impl<'a> Parser<'a> {
         let verb = if word.quote_style.is_none() { word.value.to_ascii_lowercase() } else { String::new() };
         match verb.as_str() {
             "insert" => self.insert(),
-            "update" => self.modify("update"),
-            "delete" => self.expect("from").and_then(|()| self.modify("delete from")),
+            "update" => self.modify(true),
+            "delete" => self.expect("from").and_then(|()| self.modify(false)),
             "copy" => self.copy(),
             "explain" => self.explain(),
             "create" | "alter" | "drop" | "truncate" => self.ddl(&verb).map(Statement::Ddl),
             _ if is_other => Err(unknown_statement(&verb)),
             _ => self.session_statement(&verb)?.ok_or(unexpected),
         }
-    }
-
-    fn insert(&mut self) -> Result<Statement> {
-        self.expect("into")?;
-        let topic = self.name()?;
-        let alias = if self.eat("as") { Some(self.identifier()?) } else { None };
-        let columns = if self.sees_query(1) { Vec::new() } else { self.optional_list(Self::identifier)? };
-        if self.sees_any("sequence overriding") {
-            return Err(Error::unsupported(format!("INSERT … {}", self.peek()), "Leave the clause out."));
-        }
-        let source = if self.eat("default values") { None } else { Some(self.query()?) };
-        // With no unique constraint nothing conflicts, and a conflict target has nothing to name.
-        if !self.eat("on conflict do nothing") && self.eat("on conflict") {
-            let message = "there is no unique or exclusion constraint matching the ON CONFLICT specification";
-            return Err(SqlState::INVALID_COLUMN_REFERENCE.error(message));
-        }
-        let returning = if self.eat("returning") {
-            self.list(|parser| parser.tokens.parse_select_item().sql())?
-        } else {
-            Vec::new()
-        };
-        let returning = self.checked(returning)?;
-        Ok(Statement::Insert(Box::new(Insert { topic, alias, columns, source, returning })))
-    }
-
-    fn modify(&mut self, verb: &'static str) -> Result<Statement> {
-        self.eat("only");
-        let relation = self.name()?;
-        if self.eat("as") || !(self.is_at_end() || self.sees_any("set where using returning")) {
-            self.identifier()?;
-        }
-        if verb != "update" && self.is_at_end() {
-            return Ok(Statement::Ddl(Ddl::DeleteAll(relation)));
-        }
-        if !self.sees_any("set where using returning") {
-            return Err(self.unexpected());
-        }
-        self.skip_statement();
-        Ok(Statement::Modify { relation, verb })
     }
 
     fn explain(&mut self) -> Result<Statement> {
@@ -338,6 +299,21 @@ pub fn select_list(exprs: &[&Expr]) -> Result<Box<Query>> {
     let mut query = own_query("SELECT 1")?;
     if let SetExpr::Select(select) = &mut *query.body {
         select.projection = exprs.iter().map(|expr| SelectItem::UnnamedExpr((*expr).clone())).collect();
+    }
+    Ok(query)
+}
+
+/// `SELECT items FROM relation AS alias, others WHERE condition`.
+pub fn select_where(
+    items: Vec<Expr>,
+    (relation, alias): (&str, &str),
+    others: &[TableWithJoins],
+    condition: Option<Expr>,
+) -> Result<Box<Query>> {
+    let mut query = own_query(&format!("SELECT 1 FROM public.{} AS {}", quote(relation), quote(alias)))?;
+    if let SetExpr::Select(select) = &mut *query.body {
+        (select.projection, select.selection) = (items.into_iter().map(SelectItem::UnnamedExpr).collect(), condition);
+        select.from.extend_from_slice(others);
     }
     Ok(query)
 }

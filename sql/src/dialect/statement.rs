@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, visit_relations};
+use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins, visit_relations};
 use millrace_types::{Error, Type};
 
 #[derive(Clone, Debug)]
@@ -14,11 +14,7 @@ pub enum Statement {
         verbose: bool,
     },
     Insert(Box<Insert>),
-    /// An UPDATE, or a DELETE of some rows. No topic takes either.
-    Modify {
-        relation: Name,
-        verb: &'static str,
-    },
+    Modify(Box<Modify>),
     Copy(Box<Copy>),
     Ddl(Ddl),
     Transaction(TransactionCommand),
@@ -69,7 +65,7 @@ impl Statement {
                 visit_relations(query, |_| ControlFlow::Break(())).is_break()
             }
             Self::Insert(_)
-            | Self::Modify { .. }
+            | Self::Modify(_)
             | Self::Copy(_)
             | Self::Ddl(_)
             | Self::Declare(_)
@@ -97,9 +93,56 @@ pub struct Insert {
     pub topic: Name,
     pub alias: Option<String>,
     pub columns: Vec<String>,
+    pub sequence: Option<Expr>,
     /// None for `DEFAULT VALUES`.
     pub source: Option<Box<Query>>,
+    pub on_conflict: Option<OnConflict>,
     pub returning: Vec<SelectItem>,
+}
+
+#[derive(Clone, Debug)]
+pub struct OnConflict {
+    pub target: Option<ConflictTarget>,
+    /// Empty for `DO NOTHING`.
+    pub assignments: Vec<Assignment>,
+    pub condition: Option<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub enum ConflictTarget {
+    Columns(Vec<String>),
+    Constraint(String),
+}
+
+/// A column, and its new value unless that is `DEFAULT`.
+pub type Assignment = (String, Option<Expr>);
+
+/// An UPDATE or a DELETE.
+#[derive(Clone, Debug)]
+pub struct Modify {
+    pub relation: Name,
+    pub alias: Option<String>,
+    /// Empty for a DELETE.
+    pub assignments: Vec<Assignment>,
+    /// What FROM or USING lists.
+    pub others: Vec<TableWithJoins>,
+    pub condition: Option<Expr>,
+    pub returning: Vec<SelectItem>,
+}
+
+impl Modify {
+    pub fn verb(&self) -> &'static str {
+        if self.assignments.is_empty() { "DELETE" } else { "UPDATE" }
+    }
+
+    /// What its expressions call the relation.
+    pub fn qualifier(&self) -> &str {
+        self.alias.as_ref().unwrap_or(&self.relation.name)
+    }
+
+    pub fn is_bare_delete(&self) -> bool {
+        self.assignments.is_empty() && self.others.is_empty() && self.condition.is_none() && self.returning.is_empty()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -128,9 +171,7 @@ pub enum Ddl {
         noun: Noun,
         name: Name,
         if_not_exists: bool,
-        columns: Vec<ColumnSpec>,
-        checks: Vec<CheckSpec>,
-        options: Vec<TopicOption>,
+        definition: Definition,
     },
     Alter {
         noun: Noun,
@@ -144,7 +185,7 @@ pub enum Ddl {
         if_exists: bool,
     },
     Truncate(Vec<Name>),
-    /// A DELETE with no condition.
+    /// A bare DELETE of a topic that is not compacted.
     DeleteAll(Name),
 }
 
@@ -153,6 +194,23 @@ pub type Noun = &'static str;
 
 /// No value means the default.
 pub type TopicOption = (String, Option<String>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Definition {
+    pub columns: Vec<ColumnSpec>,
+    pub checks: Vec<CheckSpec>,
+    /// Those of single columns too.
+    pub keys: Vec<KeySpec>,
+    pub options: Vec<TopicOption>,
+}
+
+/// A PRIMARY KEY or UNIQUE constraint.
+#[derive(Clone, Debug)]
+pub struct KeySpec {
+    pub name: Option<String>,
+    pub is_primary: bool,
+    pub columns: Vec<String>,
+}
 
 #[derive(Clone, Debug)]
 pub struct ColumnSpec {

@@ -141,7 +141,7 @@ proptest! {
     ) {
         let found = reads(&format!("{before}{} WHERE true LIMIT 1 OFFSET 2", [name, "AT", start, wait, alias].join(gap)));
         prop_assert_eq!(found.len(), 1);
-        let (At { start: parsed, wait: waited, follow }, named) = &found[0];
+        let (At { start: parsed, wait: waited, follow, .. }, named) = &found[0];
         let text = match parsed {
             Start::Earliest => "earliest".to_owned(),
             Start::Latest => "latest".to_owned(),
@@ -155,7 +155,7 @@ proptest! {
     #[test]
     fn a_default_is_kept_as_it_was_written(padding in "[é🙂\n\r\t a]{0,9}", text in "([é\n\\\\ a]|''){0,9}") {
         let default = format!("'{text}' || lower('É')");
-        let Statement::Ddl(Ddl::Create { columns, .. }) = one(&format!("CREATE /*{padding}*/ TOPIC t (a text DEFAULT {default} NOT NULL)")) else {
+        let Statement::Ddl(Ddl::Create { definition: Definition { columns, .. }, .. }) = one(&format!("CREATE /*{padding}*/ TOPIC t (a text DEFAULT {default} NOT NULL)")) else {
             panic!("not a CREATE")
         };
         prop_assert_eq!((columns[0].default.as_ref(), columns[0].not_null), (Some(&default), true));

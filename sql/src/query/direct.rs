@@ -1,5 +1,5 @@
-//! Reads that need no planner: plain columns of one topic, filtered only by what a seek can do, with a LIMIT at most.
-//! Anything else, errors included, is left to the binder.
+//! Reads that need no planner: plain columns of one topic, filtered only by what a seek or a key can do, with a LIMIT
+//! at most. Anything else, errors included, is left to the binder.
 
 use std::sync::Arc;
 
@@ -9,10 +9,11 @@ use futures::StreamExt;
 use millrace_types::time::timestamp_to_unix;
 use millrace_types::{CastKind, Column, Result, Scalar, Type};
 
-use super::{Env, Results, sources};
+use super::keys::column_of;
+use super::{Env, KeyFilter, Results, look_up, sources};
 use crate::catalog::{ColumnRef, Topic};
 use crate::dialect::{At, normalize, normalize_name};
-use crate::scan::{Bounds, Chunk, OrderedRead, Projection};
+use crate::scan::{Bounds, Chunk, Located, OrderedRead, Projection};
 use crate::semantics::{Operand, has_foreign_clause};
 use crate::write::Writes;
 
@@ -22,11 +23,52 @@ struct Direct {
     references: Vec<ColumnRef>,
     columns: Vec<Column>,
     bounds: Bounds,
+    /// For a plain read of a keyed topic.
+    keys: Option<KeyFilter>,
     limit: Option<u64>,
 }
 
+/// A read of plain columns by key.
+pub struct Lookup {
+    pub topic: Arc<Topic>,
+    pub keys: KeyFilter,
+    pub columns: Arc<[Column]>,
+    pub limit: Option<u64>,
+    projection: Projection,
+}
+
+impl Lookup {
+    /// It leaves the query's locking clauses to the caller.
+    pub fn recognize(env: &Env, query: &Query) -> Option<Self> {
+        Self::of(env, recognize(env, query)?)
+    }
+
+    fn of(env: &Env, Direct { topic, references, columns, keys, limit, .. }: Direct) -> Option<Self> {
+        let projection = Projection::new(topic.clone(), references, env.context.zone);
+        Some(Self { topic, keys: keys?, columns: columns.into(), limit, projection })
+    }
+
+    pub fn wants_places(&self) -> bool {
+        self.projection.references.iter().any(|column| matches!(column, ColumnRef::Offset | ColumnRef::Timestamp))
+    }
+
+    pub fn results(self, rows: &[Located]) -> Result<Results> {
+        let rows = &rows[..rows.len().min(self.limit.map_or(usize::MAX, |limit| limit as usize))];
+        Ok(Results::ready(self.columns, vec![self.projection.tuples_of(rows)?]))
+    }
+
+    async fn run(self, env: &Env, writes: &mut Writes) -> Result<Option<Results>> {
+        let Some(keys) = self.keys.keys(env, &self.topic)? else { return Ok(None) };
+        look_up(env, writes, &self.topic, &keys, self.wants_places()).await?.map(|rows| self.results(&rows)).transpose()
+    }
+}
+
 pub async fn run(env: &Env, writes: &mut Writes, query: &Query) -> Result<Option<Results>> {
-    let Some(direct) = recognize(env, query) else { return Ok(None) };
+    let Some(direct) = recognize(env, query).filter(|_| query.locks.is_empty()) else { return Ok(None) };
+    if direct.keys.is_some() {
+        let Some(lookup) = Lookup::of(env, direct) else { return Ok(None) };
+        return lookup.run(env, writes).await;
+    }
     let reads = vec![(direct.topic.clone(), direct.at.as_ref())];
     let Some(sources) = sources::pin(&mut env.clone(), writes, reads).await? else { return Ok(None) };
     let projection = Arc::new(Projection::new(direct.topic, direct.references, env.context.zone));
@@ -38,7 +80,9 @@ pub async fn run(env: &Env, writes: &mut Writes, query: &Query) -> Result<Option
 }
 
 pub fn explain(env: &Env, query: &Query) -> Option<String> {
-    recognize(env, query).map(|direct| format!("Ordered read of {}, without the planner", direct.topic.name))
+    let direct = recognize(env, query).filter(|_| query.locks.is_empty())?;
+    let kind = if direct.keys.is_some() { "Lookup by key in" } else { "Ordered read of" };
+    Some(format!("{kind} {}, without the planner", direct.topic.name))
 }
 
 fn recognize(env: &Env, query: &Query) -> Option<Direct> {
@@ -48,7 +92,7 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
         order_by: None,
         limit_clause,
         fetch: None,
-        locks,
+        locks: _,
         for_clause: None,
         settings: None,
         format_clause: None,
@@ -79,11 +123,7 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
     else {
         return None;
     };
-    let has_more = !(locks.is_empty()
-        && pipe_operators.is_empty()
-        && groups.is_empty()
-        && joins.is_empty()
-        && with_hints.is_empty());
+    let has_more = !(pipe_operators.is_empty() && groups.is_empty() && joins.is_empty() && with_hints.is_empty());
     if has_more
         || has_foreign_clause(select)
         || alias.as_ref().is_some_and(|alias| !alias.columns.is_empty() || alias.at.is_some())
@@ -91,18 +131,12 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
         return None;
     }
     let topic = env.catalog.find(&normalize_name(name).ok()?)?.clone();
-    let at = match args {
+    let mut at = match args {
         Some(args) => Some(At::from_arguments(&args.args)?),
         None => None,
     };
     let qualifier = alias.as_ref().map_or_else(|| topic.name.clone(), |alias| normalize(&alias.name));
-    let column = |expr: &Expr| match expr {
-        Expr::Identifier(name) => topic.schema.find(&normalize(name)),
-        Expr::CompoundIdentifier(names) if names.len() == 2 && normalize(&names[0]) == qualifier => {
-            topic.schema.find(&normalize(&names[1]))
-        }
-        _ => None,
-    };
+    let column = |expr: &Expr| column_of(&topic, &qualifier, expr);
     let (mut references, mut names) = (Vec::new(), Vec::new());
     for item in &select.projection {
         match item {
@@ -119,13 +153,18 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
     }
     // A plain read of some columns is better served by Parquet, even where the log still has the rows.
     let reads_whole_rows = topic.schema.user_columns().iter().all(|column| references.contains(column));
-    if (at.is_none() && !reads_whole_rows) || references.len() > crate::semantics::MAX_RESULT_COLUMNS {
+    let is_by_key = at.is_none() && topic.config.is_keyed();
+    if (at.is_none() && !is_by_key && !reads_whole_rows) || references.len() > crate::semantics::MAX_RESULT_COLUMNS {
         return None;
     }
     let mut columns = topic.describe(&references);
     names.into_iter().for_each(|(index, name)| columns[index].name = name);
-    let mut bounds = Bounds::default();
-    if let Some(condition) = &select.selection {
+    at.iter_mut().for_each(|at| at.shows_tombstones = references.contains(&ColumnRef::Deleted));
+    let (mut bounds, mut keys) = (Bounds::default(), None);
+    if is_by_key {
+        let filter = KeyFilter::recognize(env, &topic, &qualifier, select.selection.as_ref()?);
+        keys = Some(filter.filter(|(_, rest)| rest.is_empty())?.0);
+    } else if let Some(condition) = &select.selection {
         narrow(env, &mut bounds, condition, &column)?;
     }
     let limit = match limit_clause {
@@ -135,7 +174,7 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
         }
         Some(_) => return None,
     };
-    Some(Direct { topic, at, references, columns, bounds, limit })
+    Some(Direct { topic, at, references, columns, bounds, keys, limit })
 }
 
 /// A constant that is exactly a `bigint` or a `timestamptz`, and not NULL.

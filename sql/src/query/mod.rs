@@ -1,7 +1,9 @@
 //! Running a query: bind it, pin what it reads, and stream its rows.
 
 mod direct;
+mod keys;
 mod memory;
+mod quick;
 mod row_exprs;
 mod runtime;
 mod sources;
@@ -24,23 +26,26 @@ use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::sqlparser::ast::{Expr, Query};
+pub use direct::Lookup;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use millrace_engine::LogId;
+pub use keys::{KeyFilter, conjuncts, look_up};
 use millrace_engine::read::View;
+use millrace_engine::{LogId, Micros};
 use millrace_types::tuple::{self, Rows, RowsBuilder};
 use millrace_types::{Column, Context, Error, Result, Type};
 use parking_lot::Mutex;
-pub use row_exprs::{Input, RowExprs};
+pub use row_exprs::{Input, Relations, RowExprs};
 pub use runtime::Queries;
-pub use sources::{Pinned, pin_everything};
+pub use sources::{Pinned, integer, pin_everything};
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Topic};
 use crate::columnar;
 use crate::database::Database;
 use crate::dialect::select_list;
 use crate::error::ToSql;
-use crate::scan::{Source, TopicTable, Wait};
+use crate::producers::Named;
+use crate::scan::{Located, Source, TopicTable, Wait};
 use crate::semantics::{Binder, Bound, Param, Planner, Relation, Sleep, Value, signals};
 use crate::session::{Identity, Notices, Settings};
 use crate::write::Writes;
@@ -63,6 +68,22 @@ pub struct Env {
     /// The single snapshot of a transaction above Read Committed.
     pub pinned: Option<Arc<HashMap<LogId, View>>>,
     pub notices: Notices,
+    pub producer: Option<Arc<Named>>,
+}
+
+impl Env {
+    /// A setting's name as Postgres spells it, and its value.
+    pub fn show(&self, name: &str) -> Result<(String, String)> {
+        match name {
+            "producer" => Ok((name.into(), self.producer.as_ref().map(|it| it.name.clone()).unwrap_or_default())),
+            _ => self.settings.show(name),
+        }
+    }
+
+    /// The time of the oldest row that the topic's `ttl` lets count now.
+    pub fn rows_since(&self, topic: &Topic) -> Micros {
+        topic.config.ttl.map_or(Micros::MIN, |_| topic.config.rows_since(self.database.engine.runtime.for_expiry()))
+    }
 }
 
 /// Dropping it stops the query.
@@ -133,6 +154,16 @@ impl Job {
         Ok((planner, plan, columns))
     }
 
+    async fn start(self) -> Result<Results> {
+        let (database, guard) = (self.env.database.clone(), self.dropped.clone().drop_guard());
+        let (planner, plan, columns) = database.queries.run(self.physical_plan()).await?;
+        let for_rows = columns.clone();
+        let batches = stream::once(async move { execute_stream(plan, planner.state.task_ctx()) }).try_flatten();
+        let rows =
+            database.queries.stream(batches.map(move |batch| columnar::to_rows(&batch.sql()?, &for_rows)), guard);
+        Ok(Results { columns, rows })
+    }
+
     async fn physical_plan(self) -> Result<(Planner, Arc<dyn ExecutionPlan>, Arc<[Column]>)> {
         let optimize = move || {
             let (planner, plan, columns) = self.logical_plan()?;
@@ -194,6 +225,9 @@ fn holds_rows_back(plan: &LogicalPlan) -> bool {
 
 /// The query's columns. Its parameters' types are left in `env.inferred`.
 pub async fn describe(env: &Env, query: &Query, targets: &[Type]) -> Result<Arc<[Column]>> {
+    if let Some(lookup) = Lookup::recognize(env, query).filter(|_| query.locks.is_empty()) {
+        return Ok(lookup.columns);
+    }
     let bound = Binder::new(env).bind(query, targets)?;
     for (_, relation) in &bound.relations {
         if let Relation::Topic(_, Some(at)) = relation {
@@ -216,13 +250,46 @@ pub async fn run(env: &Env, writes: &mut Writes, query: &Query, targets: &[Type]
     if let Some(results) = direct::run(env, writes, query).await? {
         return Ok(results);
     }
-    let (job, queries) = (Job::new(env, writes, query, targets).await?, &env.database.queries);
-    let guard = job.dropped.clone().drop_guard();
-    let (planner, plan, columns) = queries.run(job.physical_plan()).await?;
-    let for_rows = columns.clone();
-    let batches = stream::once(async move { execute_stream(plan, planner.state.task_ctx()) }).try_flatten();
-    let rows = queries.stream(batches.map(move |batch| columnar::to_rows(&batch.sql()?, &for_rows)), guard);
-    Ok(Results { columns, rows })
+    Box::pin(async { Job::new(env, writes, query, targets).await?.start().await }).await
+}
+
+/// A query whose first relation is a keyed topic. It can run again under its snapshot, with other rows in that topic's
+/// place, which is how a row that changed while its lock was awaited is checked anew.
+pub struct Repeatable<'a> {
+    query: &'a Query,
+    targets: &'a [Type],
+    env: Env,
+    sources: Vec<Source>,
+    system_tables: Vec<Arc<dyn TableProvider>>,
+}
+
+impl<'a> Repeatable<'a> {
+    pub async fn start(
+        env: &Env,
+        writes: &mut Writes,
+        topic: &Topic,
+        query: &'a Query,
+        targets: &'a [Type],
+    ) -> Result<(Self, Results)> {
+        let job = Job::new(env, writes, query, targets).await?;
+        if job.sources.first().is_none_or(|first| first.topic.id != topic.id || first.topic.schema != topic.schema) {
+            return Err(changed(topic));
+        }
+        let (env, sources, system_tables) = (job.env.clone(), job.sources.clone(), job.system_tables.clone());
+        Ok((Self { query, targets, env, sources, system_tables }, job.start().await?))
+    }
+
+    pub async fn run_over(&self, rows: Vec<Located>) -> Result<Results> {
+        let (env, mut sources, system_tables) = (self.env.clone(), self.sources.clone(), self.system_tables.clone());
+        sources[0].given = Some(rows.into());
+        let bound = Binder::new(&env).bind(self.query, self.targets)?;
+        Job { env, bound, sources, system_tables, dropped: CancellationToken::new() }.start().await
+    }
+}
+
+/// For a statement that DDL has overtaken.
+pub fn changed(topic: &Topic) -> Error {
+    crate::error::from_engine(&millrace_engine::Error::Conflict(topic.name.clone()))
 }
 
 pub fn explain_columns() -> Arc<[Column]> {

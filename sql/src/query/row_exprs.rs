@@ -1,4 +1,4 @@
-//! Expressions over single rows, evaluated a batch at a time: defaults, checks and RETURNING.
+//! Expressions over single rows, evaluated a batch at a time: defaults, checks, assignments and RETURNING.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use millrace_types::tuple::{self, Rows, RowsBuilder};
 use millrace_types::{Column, Result, SqlState, Type};
 
 use super::Env;
+use super::quick::{self, Quick};
 use crate::columnar::{self, BatchBuilder, Encoder};
 use crate::error::ToSql;
 use crate::semantics::Binder;
@@ -25,6 +26,9 @@ pub struct Input {
     /// `*` leaves it out.
     pub is_hidden: bool,
 }
+
+/// The inputs, by the names that qualify them.
+pub type Relations = [(String, Vec<Input>)];
 
 #[derive(Debug)]
 pub struct RowExprs {
@@ -41,6 +45,7 @@ pub struct RowExprs {
 enum Form {
     /// The indexes of plain fields. Evaluating these cannot fail.
     Fields(Vec<usize>),
+    Quick(Vec<Quick>),
     Computed {
         exprs: Vec<Arc<dyn PhysicalExpr>>,
         schema: SchemaRef,
@@ -57,18 +62,14 @@ fn schema_of(inputs: &[Input], zone: Zone) -> SchemaRef {
 
 impl RowExprs {
     /// `targets` are the types that untyped literals in the list take.
-    pub fn compile(
-        env: &Env,
-        relation: &str,
-        mut inputs: Vec<Input>,
-        items: Vec<SelectItem>,
-        targets: &[Type],
-    ) -> Result<Self> {
-        let (zone, names) = (
-            env.context.zone,
-            inputs.iter().map(|input| (input.column.name.clone(), input.index.to_string(), input.is_hidden)),
-        );
-        let mut binder = Binder::over_row(env, relation, names);
+    pub fn compile(env: &Env, relations: &Relations, items: Vec<SelectItem>, targets: &[Type]) -> Result<Self> {
+        if let Some((exprs, columns, used)) = quick::recognize(env, relations, &items, targets) {
+            let fields: Option<_> = exprs.iter().map(Quick::as_field).collect();
+            let form = fields.map_or(Form::Quick(exprs), Form::Fields);
+            return Ok(Self { columns: columns.into(), used, is_momentary: false, is_volatile: false, form });
+        }
+        let (zone, mut binder) = (env.context.zone, Binder::over_row(env, relations)?);
+        let mut inputs: Vec<Input> = relations.iter().flat_map(|(_, inputs)| inputs).cloned().collect();
         let (list, planner) = binder.bind_row_list(items, targets)?;
         let all = DFSchema::try_from(schema_of(&inputs, zone)).sql()?;
         let (mut columns, mut exprs) = (Vec::new(), Vec::new());
@@ -78,8 +79,7 @@ impl RowExprs {
             exprs.push(expr);
         }
         if !find_aggregate_exprs(&exprs).is_empty() || !find_window_exprs(&exprs).is_empty() {
-            return Err(SqlState::GROUPING_ERROR
-                .error("aggregate and window functions are not allowed in DEFAULT, CHECK or RETURNING"));
+            return Err(SqlState::GROUPING_ERROR.error("aggregate and window functions are not allowed here"));
         }
         let read: Vec<&str> = exprs.iter().flat_map(Expr::column_refs).map(|column| column.name.as_str()).collect();
         inputs.retain(|input| read.contains(&input.index.to_string().as_str()));
@@ -97,13 +97,14 @@ impl RowExprs {
     }
 
     pub fn can_fail(&self) -> bool {
-        matches!(self.form, Form::Computed { .. })
+        !matches!(self.form, Form::Fields(_))
     }
 
-    pub fn evaluate(&self, rows: &Rows) -> Result<Rows> {
+    pub fn evaluate(&self, env: &Env, rows: &Rows) -> Result<Rows> {
         let (mut fields, mut output) = (Vec::new(), RowsBuilder::default());
         let (exprs, schema, zone) = match &self.form {
             Form::Computed { exprs, schema, zone } => (exprs, schema, *zone),
+            Form::Quick(exprs) => return quick::evaluate(env, exprs, rows),
             Form::Fields(indexes) => {
                 for row in rows.iter() {
                     tuple::split(row, &mut fields)?;

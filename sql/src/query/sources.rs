@@ -51,6 +51,14 @@ async fn argument(env: &Env, writes: &mut Writes, clause: &str, expr: &Expr, wan
     Ok(Value { ty, bytes: Some(bytes) })
 }
 
+/// Evaluates an argument of `clause` that is one `bigint`.
+pub async fn integer(env: &Env, writes: &mut Writes, clause: &str, expr: &Expr) -> Result<i64> {
+    match argument(env, writes, clause, expr, OFFSET).await? {
+        Value { ty: OFFSET, bytes } => fixed(&bytes.unwrap_or_default()).map(i64::from_be_bytes),
+        _ => Err(SqlState::DATATYPE_MISMATCH.error(format!("argument of {clause} must be type bigint, not an array"))),
+    }
+}
+
 fn is_null(clause: &str) -> Error {
     SqlState::NULL_NOT_ALLOWED.error(format!("argument of {clause} must not be null"))
 }
@@ -99,16 +107,20 @@ pub async fn pin(
 ) -> Result<Option<Vec<Source>>> {
     let mut sources = Vec::new();
     for (topic, at) in reads {
+        let shows_tombstones = at.is_some_and(|at| at.shows_tombstones);
         let at = match at {
             Some(at) => Some(resolve(env, writes, at).await?),
             None => None,
         };
         if writes.touches(topic.id) {
-            writes.flush().await?;
+            writes.publish().await?;
         }
         sources.push(Source {
             database: env.database.clone(),
+            rows_since: env.rows_since(&topic),
             topic,
+            shows_tombstones,
+            given: None,
             views: Vec::new(),
             at,
             notices: env.notices.clone(),
@@ -116,23 +128,10 @@ pub async fn pin(
         });
     }
     let logs: Vec<LogId> = sources.iter().flat_map(|source| source.topic.logs()).collect();
-    let views = match &env.pinned {
-        Some(pinned) => logs.iter().filter_map(|log| pinned.get(log).cloned()).collect(),
-        None if logs.is_empty() => Vec::new(),
-        None => {
-            writes.settle().await;
-            let snapshot = env.database.engine.snapshot(&logs, writes.reader()).await.sql()?;
-            sources.iter().try_for_each(|source| env.catalog.edits.check_base(&source.topic, &snapshot.metadata))?;
-            let is_current = |topic: &Topic| {
-                env.catalog.edits.touches(topic.id)
-                    || snapshot.metadata.topics.get(&topic.id).is_some_and(|now| now.version == topic.version)
-            };
-            if !sources.iter().all(|source| is_current(&source.topic)) {
-                env.catalog.committed = env.database.committed()?;
-                return Ok(None);
-            }
-            snapshot.views
-        }
+    let topics: Vec<_> = sources.iter().map(|source| &source.topic).collect();
+    let Some(views) = views_of(env, writes, &topics, &logs).await? else {
+        env.catalog.committed = env.database.committed()?;
+        return Ok(None);
     };
     let mut views = views.into_iter();
     for source in &mut sources {
@@ -142,6 +141,29 @@ pub async fn pin(
         }
     }
     Ok(Some(sources))
+}
+
+/// None if DDL has changed one of the topics since the statement was bound.
+pub async fn views_of(
+    env: &Env,
+    writes: &mut Writes,
+    topics: &[&Arc<Topic>],
+    logs: &[LogId],
+) -> Result<Option<Vec<View>>> {
+    if let Some(pinned) = &env.pinned {
+        return Ok(Some(logs.iter().filter_map(|log| pinned.get(log).cloned()).collect()));
+    }
+    if logs.is_empty() {
+        return Ok(Some(Vec::new()));
+    }
+    writes.settle().await;
+    let snapshot = env.database.engine.snapshot(logs, writes.reader()).await.sql()?;
+    topics.iter().try_for_each(|topic| env.catalog.edits.check_base(topic, &snapshot.metadata))?;
+    let is_current = |topic: &&Arc<Topic>| {
+        env.catalog.edits.touches(topic.id)
+            || snapshot.metadata.topics.get(&topic.id).is_some_and(|now| now.version == topic.version)
+    };
+    Ok(topics.iter().all(is_current).then_some(snapshot.views))
 }
 
 /// The catalog and every partition of it, at one moment.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use millrace_engine::read::View;
 use millrace_engine::{Micros, Offset};
 use millrace_types::Result;
@@ -128,18 +128,20 @@ fn comparison(filter: &Expr) -> Option<Comparison> {
     }
 }
 
-/// `_partition IN (…)`, which DataFusion may have spelled out with OR.
 fn listed_partitions(filter: &Expr) -> Option<BTreeSet<i64>> {
+    listed(filter, "_partition")?.into_iter().map(integer).collect()
+}
+
+/// The values of `column IN (…)`, which DataFusion may have spelled out with `=` and OR.
+pub(super) fn listed<'a>(filter: &'a Expr, column: &str) -> Option<Vec<&'a Expr>> {
+    let is_column = |expr: &Expr| expr.try_as_col().is_some_and(|named| named.name == column);
     match filter {
-        Expr::InList(list) if !list.negated && system_column(&list.expr)? == ColumnRef::Partition => {
-            list.list.iter().map(integer).collect()
+        Expr::InList(list) if !list.negated && is_column(&list.expr) => Some(list.list.iter().collect()),
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            Some([listed(left, column)?, listed(right, column)?].concat())
         }
-        Expr::BinaryExpr(either) if either.op == Operator::Or => {
-            Some(&listed_partitions(&either.left)? | &listed_partitions(&either.right)?)
-        }
-        _ => match comparison(filter)? {
-            (ColumnRef::Partition, Operator::Eq, partition) => Some(BTreeSet::from([partition])),
-            _ => None,
-        },
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if is_column(left) => Some(vec![right]),
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if is_column(right) => Some(vec![left]),
+        _ => None,
     }
 }

@@ -4,36 +4,59 @@ use std::ops::Range;
 
 use datafusion::arrow::array::RecordBatch;
 use millrace_engine::Offset;
-use millrace_engine::log::Batch;
-use millrace_engine::read::View;
+use millrace_engine::log::{Batch, Row};
+use millrace_engine::read::{Fetched, View};
 use millrace_types::Result;
 use millrace_types::time::timestamp_from_unix;
 use millrace_types::tuple::{self, Field, Rows, RowsBuilder};
 
-use super::Projection;
+use super::{Located, Projection};
 use crate::catalog::ColumnRef;
 use crate::columnar::BatchBuilder;
 use crate::error::ToSql;
 
 const READ_BYTES: usize = 1 << 20;
+const MAX_WINDOW_ROWS: u64 = 1 << 20;
 
 pub struct LogRows {
     partition: u32,
     pub batches: Vec<Batch>,
     /// What was covered. The batches may reach outside it.
     pub offsets: Range<Offset>,
+    pub shows_tombstones: bool,
 }
 
 impl LogRows {
     /// Reads this node's replica from the start of `offsets`, about `max_bytes` at most. This blocks on the disk.
     pub fn read(view: &View, offsets: Range<Offset>, max_bytes: usize) -> Result<Self> {
-        let fetched = view.read(offsets.clone(), max_bytes).sql()?;
-        Ok(Self { partition: view.id().partition, batches: fetched.batches, offsets: offsets.start..fetched.next })
+        Ok(Self::of(view, offsets.start, view.read(offsets, max_bytes).sql()?))
+    }
+
+    fn of(view: &View, start: Offset, Fetched { batches, next }: Fetched) -> Self {
+        Self { partition: view.id().partition, batches, offsets: start..next, shows_tombstones: false }
     }
 
     pub async fn fetch(view: &View, offsets: Range<Offset>) -> Result<Self> {
-        let fetched = view.fetch(offsets.clone(), READ_BYTES).await.sql()?;
-        Ok(Self { partition: view.id().partition, batches: fetched.batches, offsets: offsets.start..fetched.next })
+        Ok(Self::of(view, offsets.start, view.fetch(offsets, READ_BYTES).await.sql()?))
+    }
+
+    /// Where the last `rows` rows before `end` begin, in a keyed log.
+    pub async fn offset_before(view: &View, mut end: Offset, mut rows: u64, shows_tombstones: bool) -> Result<Offset> {
+        let mut width = rows.min(MAX_WINDOW_ROWS);
+        while rows > 0 && end > view.start_offset {
+            let from = end.saturating_sub(width).max(view.start_offset);
+            let (mut next, mut found) = (from, Vec::new());
+            while next < end {
+                let read = Self { shows_tombstones, ..Self::fetch(view, next..end).await? };
+                found.extend(read.rows().map(|(_, row)| row.offset));
+                next = read.offsets.end;
+            }
+            if let Some(first) = (found.len() as u64).checked_sub(rows) {
+                return Ok(found[first as usize]);
+            }
+            (end, rows, width) = (from, rows - found.len() as u64, MAX_WINDOW_ROWS.min(width * 8));
+        }
+        Ok(end)
     }
 
     /// Pieces of at most `rows` rows. Arrow batches built from them share no buffer, so each is accounted for once.
@@ -42,62 +65,84 @@ impl LogRows {
             let offsets = start..self.offsets.end.min(start + rows as u64);
             let overlaps =
                 |batch: &&Batch| batch.header.first_offset < offsets.end && batch.header.end_offset() > start;
-            Self {
-                partition: self.partition,
-                batches: self.batches.iter().filter(overlaps).cloned().collect(),
-                offsets,
-            }
+            Self { batches: self.batches.iter().filter(overlaps).cloned().collect(), offsets, ..self }
         })
     }
 
     fn row_count(&self) -> usize {
         let inside = |batch: &Batch| {
-            batch.header.end_offset().min(self.offsets.end) - batch.header.first_offset.max(self.offsets.start)
+            batch
+                .header
+                .end_offset()
+                .min(self.offsets.end)
+                .saturating_sub(batch.header.first_offset.max(self.offsets.start))
         };
         self.batches.iter().map(inside).sum::<u64>() as usize
     }
 
-    fn for_each(
-        &self,
-        projection: &Projection,
-        mut visit: impl FnMut(&mut dyn ExactSizeIterator<Item = Field<'_>>) -> Result<()>,
-    ) -> Result<()> {
-        let slots = projection.references.iter().filter_map(|column| column.slot()).max().map_or(0, |last| last + 1);
-        let (partition, mut fields) = (self.partition.to_be_bytes(), Vec::with_capacity(slots));
-        for batch in &self.batches {
-            let timestamp = timestamp_from_unix(batch.header.timestamp).to_be_bytes();
-            for (offset, record) in batch
-                .records()
-                .skip_while(|(offset, _)| *offset < self.offsets.start)
-                .take_while(|(offset, _)| *offset < self.offsets.end)
-            {
-                tuple::split_first(record.row, slots, &mut fields)?;
-                let (offset, deleted) = (offset.to_be_bytes(), [u8::from(record.is_tombstone)]);
-                visit(&mut projection.references.iter().map(|column| match *column {
-                    ColumnRef::Slot(slot) => fields.get(slot).copied().unwrap_or_else(|| projection.missing(*column)),
-                    ColumnRef::Partition => Some(&partition[..]),
-                    ColumnRef::Offset => Some(&offset[..]),
-                    ColumnRef::Timestamp => Some(&timestamp[..]),
-                    ColumnRef::Headers => record.headers,
-                    ColumnRef::Deleted => Some(&deleted[..]),
-                }))?;
-            }
-        }
-        Ok(())
+    pub fn rows(&self) -> impl Iterator<Item = (u32, Row<'_>)> {
+        let is_shown =
+            |row: &Row<'_>| self.offsets.contains(&row.offset) && (self.shows_tombstones || !row.record.is_tombstone);
+        let inside = self.batches.iter().flat_map(|batch| batch.rows().take_while(|row| row.offset < self.offsets.end));
+        inside.filter(is_shown).map(|row| (self.partition, row))
     }
 
     pub fn to_arrow(&self, projection: &Projection) -> Result<RecordBatch> {
-        let mut builder = BatchBuilder::new(&projection.columns, projection.zone, self.row_count());
-        self.for_each(projection, |fields| builder.push(fields))?;
-        builder.finish(projection.schema())
+        projection.arrow(self.rows(), self.row_count())
     }
 
     pub fn to_tuples(&self, projection: &Projection) -> Result<Rows> {
-        let mut rows = RowsBuilder::with_capacity(self.batches.iter().map(|batch| batch.body.len()).sum());
-        self.for_each(projection, |fields| {
-            rows.push(fields);
+        projection.tuples(self.rows(), self.batches.iter().map(|batch| batch.body.len()).sum())
+    }
+}
+
+type Fields<'a, 'b> = &'a mut dyn ExactSizeIterator<Item = Field<'b>>;
+
+impl Projection {
+    fn for_each<'a>(
+        &self,
+        mut rows: impl Iterator<Item = (u32, Row<'a>)>,
+        mut visit: impl FnMut(Fields<'_, '_>) -> Result<()>,
+    ) -> Result<()> {
+        let slots = self.references.iter().filter_map(|column| column.slot()).max().map_or(0, |last| last + 1);
+        let mut fields = Vec::with_capacity(slots);
+        rows.try_for_each(|(partition, Row { offset, timestamp, record })| {
+            tuple::split_first(record.row, slots, &mut fields)?;
+            let (partition, offset, deleted) =
+                (partition.to_be_bytes(), offset.to_be_bytes(), [u8::from(record.is_tombstone)]);
+            let timestamp = timestamp_from_unix(timestamp).to_be_bytes();
+            let missing = |column| self.missing(column).filter(|_| !record.is_tombstone);
+            visit(&mut self.references.iter().map(|column| match *column {
+                ColumnRef::Slot(slot) => fields.get(slot).copied().unwrap_or_else(|| missing(*column)),
+                ColumnRef::Partition => Some(&partition[..]),
+                ColumnRef::Offset => Some(&offset[..]),
+                ColumnRef::Timestamp => Some(&timestamp[..]),
+                ColumnRef::Headers => record.headers,
+                ColumnRef::Deleted => Some(&deleted[..]),
+            }))
+        })
+    }
+
+    fn arrow<'a>(&self, rows: impl Iterator<Item = (u32, Row<'a>)>, expected_rows: usize) -> Result<RecordBatch> {
+        let mut builder = BatchBuilder::new(&self.columns, self.zone, expected_rows);
+        self.for_each(rows, |fields| builder.push(fields))?;
+        builder.finish(self.schema())
+    }
+
+    fn tuples<'a>(&self, rows: impl Iterator<Item = (u32, Row<'a>)>, expected_bytes: usize) -> Result<Rows> {
+        let mut output = RowsBuilder::with_capacity(expected_bytes);
+        self.for_each(rows, |fields| {
+            output.push(fields);
             Ok(())
         })?;
-        Ok(rows.finish())
+        Ok(output.finish())
+    }
+
+    pub(super) fn arrow_of(&self, rows: &[Located]) -> Result<RecordBatch> {
+        self.arrow(rows.iter().map(|(partition, version)| (*partition, version.row())), rows.len())
+    }
+
+    pub fn tuples_of(&self, rows: &[Located]) -> Result<Rows> {
+        self.tuples(rows.iter().map(|(partition, version)| (*partition, version.row())), 128 * rows.len())
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! A statement pins one [`View`] of each partition. Within a view, offsets below `converted_offset` are in Parquet
 //! and those from `local_offset` on are in the log; the two overlap. A plain scan takes Parquet wherever it can, and
-//! an ordered read takes the log wherever it can.
+//! an ordered read takes the log wherever it can. A plain scan of a keyed topic takes its index instead.
 
 mod bounds;
+mod keyed;
 mod log_rows;
 mod ordered;
 mod parquet_rows;
@@ -17,6 +18,7 @@ use std::time::Duration;
 pub use bounds::Bounds;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+pub use keyed::{Located, keys_of};
 pub use log_rows::LogRows;
 use millrace_engine::Micros;
 use millrace_engine::read::View;
@@ -51,6 +53,7 @@ pub enum Wait {
 }
 
 /// One read of a topic by one statement.
+#[derive(Clone)]
 pub struct Source {
     pub database: Arc<Database>,
     pub topic: Arc<Topic>,
@@ -58,6 +61,11 @@ pub struct Source {
     pub views: Vec<View>,
     /// None for a plain read, which skips open transactions where an `AT` read stops at them.
     pub at: Option<(Start, Wait)>,
+    pub shows_tombstones: bool,
+    /// A plain read takes earlier rows as expired.
+    pub rows_since: Micros,
+    /// What a plain read gives in place of the topic's rows.
+    pub given: Option<Arc<[Located]>>,
     pub notices: Notices,
     /// How long a read that goes on waits for a leader.
     pub patience: Micros,

@@ -38,9 +38,12 @@ pub struct OrderedRead {
     filter: Option<Arc<dyn PhysicalExpr>>,
     rows_left: Option<u64>,
     is_plain: bool,
+    shows_tombstones: bool,
     wait: Wait,
     /// Where each partition goes on from once `unread` is done.
     positions: Vec<Offset>,
+    /// How many rows before its position each partition starts, where that takes reading to find.
+    rows_back: Vec<u64>,
     first_views: Option<Vec<View>>,
     unread: VecDeque<Unread>,
     /// Under a LIMIT: the rows left in the current turn, and the turns left in the round.
@@ -82,15 +85,18 @@ impl OrderedRead {
                 );
             }
         }
-        let from_offset = |view: &View, offset: i64| {
-            Offset::try_from(offset).unwrap_or_else(|_| view.offset_of_last(offset.unsigned_abs()))
+        let from_offset = |view: &View, offset: i64| match Offset::try_from(offset) {
+            Ok(offset) => (offset, 0),
+            Err(_) if source.topic.config.is_keyed() => (view.offset_of_last(0), offset.unsigned_abs()),
+            Err(_) => (view.offset_of_last(offset.unsigned_abs()), 0),
         };
         let position = |view: &View| match start {
-            Start::Earliest | Start::Timestamp(_) => view.start_offset,
-            Start::Latest => view.offset_of_last(0),
+            Start::Earliest | Start::Timestamp(_) => (view.start_offset, 0),
+            Start::Latest => (view.offset_of_last(0), 0),
             Start::Offset(offset) => from_offset(view, *offset),
             Start::Offsets(offsets) => from_offset(view, offsets[view.id().partition as usize]),
         };
+        let (positions, rows_back) = source.views.iter().map(position).unzip();
         Ok(Self {
             database: source.database.clone(),
             projection,
@@ -98,8 +104,10 @@ impl OrderedRead {
             filter,
             rows_left: limit,
             is_plain: source.at.is_none(),
+            shows_tombstones: source.shows_tombstones,
             wait,
-            positions: source.views.iter().map(position).collect(),
+            positions,
+            rows_back,
             first_views: Some(source.views.clone()),
             unread: VecDeque::new(),
             turn_rows: 0,
@@ -126,6 +134,13 @@ impl OrderedRead {
 
     async fn next(&mut self) -> Result<Option<Chunk>> {
         if let Some(views) = self.first_views.take() {
+            for (index, view) in
+                views.iter().enumerate().filter(|(_, view)| self.bounds.has_partition(view.id().partition))
+            {
+                self.positions[index] =
+                    LogRows::offset_before(view, self.positions[index], self.rows_back[index], self.shows_tombstones)
+                        .await?;
+            }
             self.begin(views).await?;
         }
         while self.rows_left != Some(0) {
@@ -200,13 +215,17 @@ impl OrderedRead {
     async fn read(&self, Unread { view, offsets }: &mut Unread, most_rows: Option<u64>) -> Result<(Chunk, u64)> {
         let start = offsets.start;
         let end = most_rows
-            .filter(|_| self.filter.is_none())
+            .filter(|_| self.filter.is_none() && start >= view.state.compacted.offsets.end)
             .map_or(offsets.end, |rows| view.offset_after(offsets.clone(), rows));
         let (files, local) = (&view.state.history, view.state.local_offset());
-        let chunk = match files.get(files.partition_point(|file| file.offsets.end <= start)) {
+        // A keyed log has gaps and tombstones that only its rows show.
+        let mut sparse: Option<Vec<Offset>> = None;
+        let mut chunk = match files.get(files.partition_point(|file| file.offsets.end <= start)) {
             _ if start >= local => {
-                let rows = LogRows::fetch(view, start..end).await?;
-                offsets.start = rows.offsets.end;
+                let mut rows = LogRows::fetch(view, start..end).await?;
+                (offsets.start, rows.shows_tombstones) = (rows.offsets.end, self.shows_tombstones);
+                sparse =
+                    self.projection.topic.config.is_keyed().then(|| rows.rows().map(|(_, row)| row.offset).collect());
                 Chunk::Log(rows)
             }
             Some(file) if file.offsets.start <= start => {
@@ -223,7 +242,15 @@ impl OrderedRead {
                 Chunk::Arrow(RecordBatch::new_empty(self.projection.schema()))
             }
         };
-        let Some(filter) = &self.filter else { return Ok((chunk, view.count(start..offsets.start))) };
+        let Some(filter) = &self.filter else {
+            let (Some(sparse), Chunk::Log(rows)) = (sparse, &mut chunk) else {
+                return Ok((chunk, view.count(start..offsets.start)));
+            };
+            let count = most_rows.unwrap_or(u64::MAX).min(sparse.len() as u64);
+            rows.offsets.end = sparse.get(count as usize).copied().unwrap_or(rows.offsets.end);
+            offsets.start = rows.offsets.end;
+            return Ok((chunk, count));
+        };
         let batch = chunk.into_arrow(&self.projection)?;
         let passes = filter.evaluate(&batch).and_then(|passes| passes.into_array(batch.num_rows())).sql()?;
         let passes = passes.as_boolean_opt().ok_or_else(|| Error::internal("a filter is not boolean"))?;
@@ -232,7 +259,8 @@ impl OrderedRead {
             .and_then(|rows| passing.nth(rows as usize))
             .map_or(batch.num_rows(), |(first_unwanted, _)| first_unwanted);
         if used < batch.num_rows() {
-            offsets.start = view.offset_after(start..offsets.start, used as u64);
+            offsets.start =
+                sparse.map_or_else(|| view.offset_after(start..offsets.start, used as u64), |sparse| sparse[used]);
         }
         let kept = filter_record_batch(&batch.slice(0, used), &passes.slice(0, used)).sql()?;
         let rows = kept.num_rows() as u64;

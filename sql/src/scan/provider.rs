@@ -18,7 +18,7 @@ use futures::{TryStreamExt, stream};
 use millrace_types::time::Zone;
 use millrace_types::{Error, Result};
 
-use super::{Bounds, Chunk, OrderedRead, Projection, Source, Wait, plain};
+use super::{Bounds, Chunk, OrderedRead, Projection, Source, Wait, keyed, plain};
 use crate::catalog::Topic;
 use crate::error::{ToSql, external};
 
@@ -51,6 +51,9 @@ impl TopicTable {
         let source = self.source.clone().ok_or_else(|| Error::internal("a described query was run"))?;
         let bounds = Bounds::of(filters);
         let Some((_, wait)) = source.at else {
+            if source.topic.config.is_keyed() {
+                return keyed::plan(source, self.project(&indexes), filters, session);
+            }
             return plain::plan(&source, self.project(&indexes), &bounds, session).await;
         };
         let outputs: Vec<usize> = (0..indexes.len()).collect();

@@ -31,6 +31,10 @@ pub struct Bound {
     pub names: Vec<String>,
     /// Each under the name that the query now has for it.
     pub relations: Vec<(String, Relation)>,
+    /// The FROM items of the outermost select, each with what its `*` stands for.
+    pub from: Vec<(String, Vec<String>)>,
+    /// That select has an aggregate.
+    pub aggregates: bool,
     pub(super) hooks: Vec<Hook>,
 }
 
@@ -63,6 +67,10 @@ pub struct Binder<'a> {
     pub(super) common_tables: Vec<CommonTable>,
     pub(super) relations: Vec<(String, Relation)>,
     pub(super) hooks: HashMap<Hook, usize>,
+    /// The place in `relations` of each `AT` read, by the expression for its `_deleted`.
+    pub(super) tombstone_columns: Vec<(Expr, usize)>,
+    /// Of the select that was bound last, with whether it aggregates.
+    last_select: (Scope, bool),
     pub(super) from_items: usize,
     pub(super) shape: Shape,
     /// Whether a constant was made from the time, a parameter or the session, so that the result must not be reused.
@@ -83,6 +91,8 @@ impl<'a> Binder<'a> {
             common_tables,
             relations,
             hooks,
+            tombstone_columns: Vec::new(),
+            last_select: Default::default(),
             from_items: 0,
             shape: Shape::default(),
             is_momentary: false,
@@ -94,7 +104,18 @@ impl<'a> Binder<'a> {
     pub fn bind(mut self, query: &Query, targets: &[Type]) -> Result<Bound> {
         let mut query = Box::new(query.clone());
         let names = self.query(&mut query, targets, None)?.into_iter().map(|output| output.name).collect();
-        Ok(Bound { query, names, relations: std::mem::take(&mut self.relations), hooks: self.take_hooks() })
+        let visible =
+            |columns: Vec<ScopeColumn>| columns.into_iter().filter(|it| !it.is_hidden).map(|it| it.name).collect();
+        let (scope, aggregates) = std::mem::take(&mut self.last_select);
+        let from = scope.relations.into_iter().map(|(name, columns)| (name, visible(columns))).collect();
+        Ok(Bound {
+            query,
+            names,
+            from,
+            aggregates,
+            relations: std::mem::take(&mut self.relations),
+            hooks: self.take_hooks(),
+        })
     }
 
     pub(super) fn take_hooks(&mut self) -> Vec<Hook> {
@@ -115,7 +136,7 @@ impl<'a> Binder<'a> {
         targets: &[Type],
         recursion: Option<(&str, &TableAlias)>,
     ) -> Result<Vec<Output>> {
-        refuse(!query.locks.is_empty(), "FOR UPDATE or FOR SHARE on a topic")?;
+        refuse(!query.locks.is_empty(), "FOR UPDATE or FOR SHARE inside another statement")?;
         let is_foreign = query.for_clause.is_some() || query.settings.is_some() || query.format_clause.is_some();
         refuse(is_foreign || !query.pipe_operators.is_empty(), "this clause")?;
         let outer_tables = self.common_tables.len();
@@ -326,7 +347,8 @@ impl<'a> Binder<'a> {
             .zip(&outputs)
             .map(|((_, expr), output)| SelectItem::ExprWithAlias { expr, alias: exact(&output.internal) });
         select.projection = aliased.collect();
-        let is_join = self.scopes.pop().is_some_and(|scope| scope.relations.len() > 1);
+        self.last_select = (self.scopes.pop().unwrap_or_default(), self.shape.aggregates);
+        let is_join = self.last_select.0.relations.len() > 1;
         let shape = std::mem::replace(&mut self.shape, outer_shape);
         let is_grouped = shape.aggregates
             || !groups.is_empty()

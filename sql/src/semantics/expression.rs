@@ -6,12 +6,12 @@ use datafusion::sql::sqlparser::ast::{self, *};
 use millrace_types::time::Zone;
 use millrace_types::{Error, Result, SqlState, Type, utf8};
 
-use super::binder::{Binder, refuse};
+use super::binder::{Binder, Relation, refuse};
 use super::hooks::Hook;
 use super::scope::{self, Scope, ScopeColumn, exact};
 use super::{Operand, Planner, Value};
 use crate::dialect::{Name, normalize, normalize_name, resolve_type};
-use crate::query::Env;
+use crate::query::{Env, Input, Relations};
 
 const MAX_DOUBLINGS: usize = 10;
 
@@ -28,17 +28,19 @@ fn take(expr: &mut Expr) -> Expr {
 }
 
 impl<'a> Binder<'a> {
-    /// A binder for expressions over one row, as in a CHECK or RETURNING. Each column is a name, the name of its field
-    /// in the row's schema, and whether `*` leaves it out.
-    pub fn over_row(env: &'a Env, relation: &str, columns: impl Iterator<Item = (String, String, bool)>) -> Self {
-        let column = |(name, field, is_hidden): (String, String, bool)| ScopeColumn {
-            name,
-            expr: Expr::Identifier(exact(&field)),
-            is_hidden,
+    /// A binder for expressions over one row, as in a CHECK or RETURNING. An input's field is named for its index.
+    pub fn over_row(env: &'a Env, relations: &Relations) -> Result<Self> {
+        let column = |input: &Input| ScopeColumn {
+            name: input.column.name.clone(),
+            expr: Expr::Identifier(exact(&input.index.to_string())),
+            is_hidden: input.is_hidden,
         };
-        let mut binder = Self::new(env);
-        binder.scopes.push(Scope::of(relation.into(), columns.map(column).collect()));
-        binder
+        let (mut binder, mut scope) = (Self::new(env), Scope::default());
+        for (name, inputs) in relations {
+            scope.extend(Scope::of(name.clone(), inputs.iter().map(column).collect()))?;
+        }
+        binder.scopes.push(scope);
+        Ok(binder)
     }
 
     /// Binds such a list, and gives the planner for it.
@@ -49,7 +51,7 @@ impl<'a> Binder<'a> {
     ) -> Result<(Vec<(String, Expr)>, Planner)> {
         let before = self.from_items;
         let list = self.select_list(items, targets)?;
-        refuse(self.from_items > before, "a subquery in DEFAULT, CHECK or RETURNING")?;
+        refuse(self.from_items > before, "a subquery in DEFAULT, CHECK, DO UPDATE or RETURNING")?;
         Ok((list, Planner::new(self.env, self.take_hooks())))
     }
 
@@ -128,6 +130,16 @@ impl<'a> Binder<'a> {
     }
 
     fn column(&mut self, names: &[Ident]) -> Result<Expr> {
+        let found = self.find_column(names)?;
+        if let Some((_, index)) = self.tombstone_columns.iter().find(|(deleted, _)| *deleted == found)
+            && let (_, Relation::Topic(_, Some(at))) = &mut self.relations[*index]
+        {
+            at.shows_tombstones = true;
+        }
+        Ok(found)
+    }
+
+    fn find_column(&mut self, names: &[Ident]) -> Result<Expr> {
         let missing = |name: String| SqlState::UNDEFINED_COLUMN.error(format!("column {name} does not exist"));
         let (name, qualifiers) =
             names.split_last().map(|(name, qualifiers)| (normalize(name), qualifiers)).unwrap_or_default();
@@ -194,6 +206,7 @@ impl Rewriter<'_, '_> {
                 let has_pattern = matches!(name.name.as_str(), "to_char" | "to_date" | "to_timestamp")
                     && arguments(function)?.len() > 1;
                 refuse(has_pattern, &format!("{name} with a pattern"))?;
+                refuse(name.name == "set_config", "set_config anywhere but in a select list with no FROM")?;
                 function.name = ObjectName::from(vec![exact(&name.name)]);
                 self.binder.shape.aggregates |= function.over.is_none()
                     && self.binder.env.database.queries.state.aggregate_functions().contains_key(&name.name);

@@ -126,7 +126,7 @@ impl Binder<'_> {
         if self.from_items > self.env.context.max_nesting {
             return Err(Error::too_deep("the statement's joins", self.env.context.max_nesting));
         }
-        let mut is_ordered = false;
+        let (mut is_at, mut is_ordered) = (false, false);
         let (own_name, mut columns, alias, is_function) = match factor {
             TableFactor::NestedJoin { table_with_joins, alias: None } => return self.joined(table_with_joins),
             TableFactor::Derived { subquery, alias, sample: None, lateral } => {
@@ -161,7 +161,7 @@ impl Binder<'_> {
                     *name = ObjectName::from(vec![Ident::new(&written.name)]);
                     (written.name.clone(), visible([same_name(&written.name)]), alias, true)
                 } else {
-                    is_ordered = at.as_ref().is_some_and(|at| !at.follow);
+                    (is_at, is_ordered) = (at.is_some(), at.as_ref().is_some_and(|at| !at.follow));
                     let (internal, columns) = self.named(&written, at)?;
                     (*name, *args) = (ObjectName::from(vec![exact(&internal)]), None);
                     (written.name, columns, alias, false)
@@ -183,6 +183,10 @@ impl Binder<'_> {
             rename(columns.iter_mut().filter(|(_, is_hidden)| !is_hidden).map(|(output, _)| &mut output.name), alias)?;
         }
         let internal = exact(&self.unique(&name));
+        if is_at {
+            let deleted = Expr::CompoundIdentifier(vec![internal.clone(), exact("_deleted")]);
+            self.tombstone_columns.push((deleted, self.relations.len() - 1));
+        }
         if is_ordered {
             // Time never goes back within a partition, and taking the oldest rows first starves none.
             let keys = ["_timestamp", "_partition", "_offset"]

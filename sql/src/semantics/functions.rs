@@ -33,7 +33,7 @@ pub fn of_session(env: &Env, name: &str, arguments: &[Option<String>]) -> Result
         // No advisory lock can be taken, so none is held. Pools call this to reset a connection.
         ("pg_advisory_unlock_all", []) => Some(String::new()),
         ("current_setting", [None, ..]) => None,
-        ("current_setting", [Some(name), missing_ok @ ..]) => match env.settings.show(&name.to_ascii_lowercase()) {
+        ("current_setting", [Some(name), missing_ok @ ..]) => match env.show(&name.to_ascii_lowercase()) {
             Err(_) if missing_ok == [Some("true".into())] => None,
             shown => Some(shown?.1),
         },

@@ -19,6 +19,7 @@ mod signals;
 
 pub use binder::{Binder, Bound, MAX_RESULT_COLUMNS, Relation, has_foreign_clause};
 pub use functions::{Sleep, builtins};
+pub use names::column_name;
 pub use operand::{Operand, Param, Value};
 pub use planner::Planner;
 pub use signals::signals;

@@ -1,7 +1,6 @@
 //! Starting a statement of each kind.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use millrace_types::tuple::RowsBuilder;
@@ -10,12 +9,14 @@ use millrace_types::{CastKind, Column, Format, Result, SqlState, Type, can_cast,
 use super::client::Link;
 use super::portal::Tag;
 use super::prepare::Prepared;
+use super::set::set_config_calls;
+use super::write::Dml;
 use super::{Session, TransactionStatus};
-use crate::dialect::{Ddl, Insert, Statement};
+use crate::dialect::{Ddl, Statement};
 use crate::error::ToSql;
 use crate::query::{self, Env, Results};
 use crate::semantics::Param;
-use crate::write::InsertPlan;
+use crate::write::for_update;
 
 const MAX_DDL_TRIES: u64 = 50;
 const LOST_RACE: [SqlState; 2] = [SqlState::SERIALIZATION_FAILURE, SqlState::DUPLICATE_TABLE];
@@ -40,7 +41,23 @@ impl Session {
     ) -> Result<Started> {
         self.get_informed(statement, link).await?;
         match statement {
-            Statement::Insert(insert) => self.insert(prepared, insert, params, commits, link).await,
+            Statement::Query(query) => {
+                let results = Box::pin(self.query(query, params, link)).await?;
+                Ok(Started::Rows(results, Tag::Counted("SELECT")))
+            }
+            Statement::Insert(insert) => self.write(prepared, Dml::Insert(insert), params, commits, link).await,
+            Statement::Modify(modify) => {
+                let catalog =
+                    modify.is_bare_delete().then(|| self.env(Arc::default())).transpose()?.map(|env| env.catalog);
+                match catalog
+                    .is_some_and(|catalog| catalog.find(&modify.relation).is_some_and(|it| !it.config.is_keyed()))
+                {
+                    true => Box::pin(self.ddl(&Ddl::DeleteAll(modify.relation.clone()), commits, link))
+                        .await
+                        .map(Started::Done),
+                    false => self.write(prepared, Dml::Modify(modify), params, commits, link).await,
+                }
+            }
             // Boxed, so that the future of a plain INSERT stays small.
             _ => Box::pin(self.start_other(statement, params, commits, link)).await,
         }
@@ -64,10 +81,6 @@ impl Session {
         link: &mut Link<'_>,
     ) -> Result<Started> {
         let tag = match statement {
-            Statement::Query(query) => {
-                let results = self.query(query, params, link).await?;
-                return Ok(Started::Rows(results, Tag::Counted("SELECT")));
-            }
             Statement::Explain { query, analyze, verbose } => {
                 let env = self.query_env(params, link).await?;
                 let results =
@@ -85,25 +98,16 @@ impl Session {
                 return self.copy(copy, params, link).await.map(|rows| Started::Done(format!("COPY {rows}")));
             }
             Statement::Ddl(ddl) => return self.ddl(ddl, commits, link).await.map(Started::Done),
-            Statement::Insert(_) => unreachable!("`start` runs it"),
+            Statement::Query(_) | Statement::Insert(_) | Statement::Modify(_) => unreachable!("`start` runs them"),
             Statement::Unsupported(error) => return Err(error.clone()),
-            Statement::Modify { relation, verb } => {
-                let name = &self.env(params)?.catalog.topic(relation)?.name;
-                let error =
-                    SqlState::WRONG_OBJECT_TYPE.error(format!("cannot {verb} topic \"{name}\": its rows never change"));
-                return Err(error.with_hint("Insert a new row. TRUNCATE, or a bare DELETE, removes all rows."));
-            }
             Statement::Transaction(command) => self.transaction_command(command).await?,
             Statement::Set { name, value, is_local, tag } => {
                 if *is_local {
                     self.warn_outside_block("SET LOCAL");
                 }
-                self.set(name, value.as_deref(), *is_local).map(|()| *tag)?
+                self.set_any(name, value.as_deref(), *is_local, link).await.map(|()| *tag)?
             }
-            Statement::ResetAll => {
-                self.reset_all();
-                "RESET"
-            }
+            Statement::ResetAll => self.reset_all().map(|()| "RESET")?,
             Statement::Prepare { name, types, statement, parameters } => {
                 let types = types.iter().map(|ty| Some(ty.bare())).collect();
                 self.prepare(name, Some(Statement::clone(statement)), types, *parameters, link)
@@ -131,8 +135,7 @@ impl Session {
                 }
                 self.portals.clear();
                 self.statements.retain(|name, _| name.is_empty());
-                self.reset_all();
-                "DISCARD ALL"
+                self.reset_all().map(|()| "DISCARD ALL")?
             }
             Statement::Checkpoint => {
                 link.wait(self.database.catch_up(self.settings.current.patience)).await.map(|()| "CHECKPOINT")?
@@ -146,7 +149,15 @@ impl Session {
     }
 
     pub(super) async fn query(&mut self, query: &Query, params: Arc<[Param]>, link: &mut Link<'_>) -> Result<Results> {
-        let env = self.query_env(params, link).await?;
+        if !query.locks.is_empty() {
+            let env = self.write_env("SELECT FOR UPDATE", params)?;
+            return link.wait(Box::pin(for_update::run(&env, &mut self.txn().work.writes, query))).await;
+        }
+        let env = self.query_env(params.clone(), link).await?;
+        if !set_config_calls(query).is_empty() {
+            let query = Box::pin(self.set_config(&env, query, link)).await?;
+            return Box::pin(self.query(&query, params, link)).await;
+        }
         link.wait(query::run(&env, &mut self.txn().work.writes, query, &[])).await
     }
 
@@ -165,44 +176,13 @@ impl Session {
         self.env(params)
     }
 
-    async fn insert(
-        &mut self,
-        prepared: &Prepared,
-        insert: &Insert,
-        params: Arc<[Param]>,
-        commits: bool,
-        link: &mut Link<'_>,
-    ) -> Result<Started> {
-        let env = self.write_env("INSERT", params)?;
-        let cached = prepared.insert_plan.lock().clone().filter(|plan| plan.is_current(&env, insert));
-        let plan = match cached {
-            Some(plan) => plan,
-            None => {
-                let plan = Arc::new(link.wait(Box::pin(InsertPlan::new(&env, insert))).await?);
-                prepared.insert_plan.lock().insert(plan).clone()
-            }
-        };
-        let writes = &mut self.txn().work.writes;
-        let inserted = link.wait(plan.run(&env, writes)).await?;
-        let tag = format!("INSERT 0 {}", inserted.count);
-        let Some(returning) = plan.returning() else { return Ok(Started::Done(tag)) };
-        // A client must not get an error for rows that were stored, or rows of another type than it was promised.
-        let is_as_promised = prepared.columns.as_ref().is_none_or(|promised| *promised == returning.columns);
-        let sent = if commits && !returning.can_fail() && is_as_promised {
-            self.commit().await.inspect(|_| link.note_commit())?
-        } else {
-            link.wait(writes.flush()).await?
-        };
-        Ok(Started::Rows(inserted.returned(returning, &sent)?, Tag::Fixed(tag)))
-    }
-
     async fn ddl(&mut self, ddl: &Ddl, commits: bool, link: &mut Link<'_>) -> Result<String> {
         let database = self.database.clone();
         // TRUNCATE may wait for other transactions, and would hold all DDL up meanwhile.
         let takes_turn = commits && !matches!(ddl, Ddl::Truncate(_) | Ddl::DeleteAll(_));
         let _turn =
             if takes_turn { Some(link.wait(async { Ok(database.ddl_turn.lock().await) }).await?) } else { None };
-        let (patience, is_alone) = (self.settings.current.patience, !self.txn().has_queried && !self.txn().is_script);
+        let is_alone = !self.txn().has_queried && !self.txn().is_script;
         for tries in 1.. {
             let env = self.write_env("DDL", Arc::default())?;
             let tag = link.wait(self.txn().work.run(env, ddl)).await?;
@@ -211,11 +191,7 @@ impl Session {
                 Err(error) if is_alone && tries < MAX_DDL_TRIES && LOST_RACE.contains(&error.state) => {}
                 result => return result.map(|()| tag),
             }
-            let catch_up = async {
-                tokio::time::sleep(Duration::from_millis(rand::random_range(0..tries))).await;
-                database.engine.get_informed(patience).await.sql()
-            };
-            link.wait(catch_up).await?;
+            self.pause(tries, link).await?;
         }
         unreachable!("the last try returns")
     }
@@ -261,15 +237,15 @@ impl Session {
         Box::pin(self.start(&prepared, statement, params.into(), commits, link)).await
     }
 
-    pub(super) fn show(&self, name: Option<&str>) -> Result<Results> {
-        let (settings, mut rows) = (&self.settings.current, RowsBuilder::default());
-        let names = match name.map(|name| settings.show(name)).transpose()? {
+    pub(super) fn show(&mut self, name: Option<&str>) -> Result<Results> {
+        let (env, mut rows) = (self.env(Arc::default())?, RowsBuilder::default());
+        let names = match name.map(|name| env.show(name)).transpose()? {
             Some((name, value)) => {
                 rows.push([Some(value.as_bytes())]);
                 vec![name]
             }
             None => {
-                settings
+                env.settings
                     .all()
                     .for_each(|(name, value, _)| rows.push([Some(name.as_bytes()), Some(value.as_bytes()), None]));
                 ["name", "setting", "description"].map(String::from).into()

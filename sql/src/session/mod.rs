@@ -7,8 +7,10 @@ mod copy;
 mod execute;
 mod portal;
 mod prepare;
+mod set;
 mod settings;
 mod transaction;
+mod write;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -28,6 +30,7 @@ use transaction::Txn;
 use crate::catalog::Catalog;
 use crate::database::Database;
 use crate::dialect;
+use crate::producers::Named;
 use crate::query::Env;
 use crate::semantics::Param;
 
@@ -50,6 +53,7 @@ pub struct Session {
     identity: Arc<Identity>,
     interrupt: Arc<Interrupt>,
     writer: Arc<Writer>,
+    producer: Option<Arc<Named>>,
     notices: Notices,
     /// What RESET goes back to.
     initial: Arc<Settings>,
@@ -79,6 +83,7 @@ impl Session {
             database,
             identity: Arc::new(identity),
             interrupt,
+            producer: None,
             notices: Notices::default(),
             settings: SettingScopes { current: initial.clone(), lasting: initial.clone() },
             initial,
@@ -162,6 +167,7 @@ impl Session {
             inferred: Arc::default(),
             pinned: pinned.map(|(_, views)| views),
             notices: self.notices.clone(),
+            producer: self.producer.clone(),
         })
     }
 }
@@ -169,6 +175,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.database.sessions.lock().remove(&self.identity.pid);
+        self.database.producers.forget(self.identity.pid);
     }
 }
 

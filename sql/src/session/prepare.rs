@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use datafusion::sql::sqlparser::ast::Query;
 use millrace_types::{Column, Error, Format, Result, SqlState, Type};
 use parking_lot::Mutex;
 
 use super::client::Link;
+use super::set::{describe_set_config, set_config_calls};
+use super::write::Plans;
 use super::{Client, Reply, Session};
 use crate::dialect::{self, Copy, CopySubject, Statement};
 use crate::query::{self, Env};
 use crate::semantics::Param;
-use crate::write::InsertPlan;
+use crate::write::{InsertPlan, ModifyPlan, for_update};
 
 // Types that drivers name for a parameter, and that Millrace has no column of.
 const UNKNOWN_OID: u32 = 705;
@@ -23,12 +26,12 @@ pub(super) struct Prepared {
     pub types: Vec<Option<Type>>,
     /// What Describe promised. None if it returns no rows, or was never described.
     pub columns: Option<Arc<[Column]>>,
-    pub insert_plan: Mutex<Option<Arc<InsertPlan>>>,
+    pub plans: Mutex<Plans>,
 }
 
 impl Prepared {
     pub fn unplanned(statement: Statement) -> Self {
-        Self { statement: Some(statement), types: Vec::new(), columns: None, insert_plan: Mutex::default() }
+        Self { statement: Some(statement), types: Vec::new(), columns: None, plans: Mutex::default() }
     }
 }
 
@@ -39,6 +42,14 @@ fn parameter_type(oid: u32) -> Result<Option<Type>> {
         _ => Type::from_oid(oid)
             .map(Some)
             .ok_or_else(|| Error::unsupported(format!("a parameter of the type with OID {oid}"), "Send it as text.")),
+    }
+}
+
+async fn describe(env: &Env, query: &Query) -> Result<Arc<[Column]>> {
+    match query {
+        _ if !query.locks.is_empty() => for_update::describe(env, query).await,
+        _ if !set_config_calls(query).is_empty() => describe_set_config(env, query).await,
+        _ => query::describe(env, query, &[]).await,
     }
 }
 
@@ -90,25 +101,28 @@ impl Session {
             types = inferred;
         }
         self.statements
-            .insert(name.to_owned(), Arc::new(Prepared { statement, types, columns, insert_plan: Mutex::default() }));
+            .insert(name.to_owned(), Arc::new(Prepared { statement, types, columns, plans: Mutex::default() }));
         Ok(())
     }
 
     async fn columns_of(&mut self, env: &Env, statement: &Statement) -> Result<Option<Arc<[Column]>>> {
         Ok(match statement {
-            Statement::Query(query) => Some(query::describe(env, query, &[]).await?),
+            Statement::Query(query) => Some(describe(env, query).await?),
             Statement::Explain { query, .. } => {
                 query::describe(env, query, &[]).await.map(|_| Some(query::explain_columns()))?
             }
-            Statement::Declare(declare) => query::describe(env, &declare.query, &[]).await.map(|_| None)?,
+            Statement::Declare(declare) => describe(env, &declare.query).await.map(|_| None)?,
             Statement::Copy(copy) if let Copy { subject: CopySubject::Out(query), .. } = &**copy => {
-                query::describe(env, query, &[]).await.map(|_| None)?
+                describe(env, query).await.map(|_| None)?
             }
             Statement::Insert(insert) => {
                 let plan = InsertPlan::new(env, insert).await?;
                 let (exprs, targets) = plan.computed();
                 query::describe_exprs(env, &exprs, &targets).await?;
                 plan.returning().map(|returning| returning.columns.clone())
+            }
+            Statement::Modify(modify) if !modify.is_bare_delete() => {
+                ModifyPlan::new(env, modify).await?.returning().map(|returning| returning.columns.clone())
             }
             Statement::Show(name) => Some(self.show(name.as_deref())?.columns),
             Statement::Execute { name, .. } => self.statement(name)?.columns.clone(),

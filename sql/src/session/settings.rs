@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_engine::txn::Acks;
+use millrace_engine::txn::{Acks, Patience};
 use millrace_engine::{FOREVER, Micros};
 use millrace_types::time::Zone;
 use millrace_types::{Error, Result, SqlState};
@@ -160,6 +160,8 @@ pub struct Settings {
     pub acks: Acks,
     /// `unavailable_timeout`.
     pub patience: Micros,
+    /// `lock_timeout`, for rows.
+    pub lock_patience: Patience,
     pub statement_timeout: Option<Duration>,
     pub is_read_only: bool,
     /// The transaction's level is above Read Committed.
@@ -174,6 +176,7 @@ impl Default for Settings {
             search_path: Arc::new([PUBLIC.to_owned()]),
             acks: Acks::All,
             patience: FOREVER,
+            lock_patience: Patience::Wait(FOREVER),
             statement_timeout: None,
             is_read_only: false,
             has_one_snapshot: false,
@@ -188,8 +191,9 @@ impl Settings {
     pub fn set(&mut self, name: &str, value: Option<&str>, initial: &Self) -> Result<()> {
         let value = match (known(name), value) {
             (None, None) if name == "role" => None,
-            (None, _) if matches!(name, "producer" | "role") => {
-                return Err(Error::unsupported(format!("SET {name}"), "Leave the statement out."));
+            (None, _) if name == "role" => return Err(Error::unsupported("SET role", "Leave the statement out.")),
+            (None, _) if name == "producer" => {
+                return Err(Error::unsupported("producer as an option of the connection", "Run SET producer."));
             }
             (None, _) if !name.contains('.') => return Err(unrecognized(name)),
             (Some(known), Some(value)) => Some(known.accept(value)?),
@@ -213,7 +217,8 @@ impl Settings {
             "none" | "0" => Acks::None,
             _ => Acks::All,
         };
-        self.patience = self.duration("unavailable_timeout").map_or(FOREVER, |timeout| timeout.as_micros() as Micros);
+        let micros = |name| self.duration(name).map_or(FOREVER, |timeout| timeout.as_micros() as Micros);
+        (self.patience, self.lock_patience) = (micros("unavailable_timeout"), Patience::Wait(micros("lock_timeout")));
         self.statement_timeout = self.duration("statement_timeout");
         self.is_read_only = self.value("transaction_read_only") == "on";
         self.has_one_snapshot = !self.value("transaction_isolation").starts_with("read ");

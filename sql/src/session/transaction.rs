@@ -1,10 +1,8 @@
 //! Transaction blocks, implicit transactions and savepoints.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use millrace_engine::Micros;
-use millrace_engine::log::Placed;
 use millrace_engine::txn::Acks;
 use millrace_types::{Error, Result, SqlState};
 use tokio::time::Instant;
@@ -14,8 +12,9 @@ use super::{Session, SettingScopes, Severity};
 use crate::catalog::Edits;
 use crate::ddl::Work;
 use crate::dialect::{Modes, TransactionCommand};
+use crate::producers::Produced;
 use crate::query::Pinned;
-use crate::write::{Mark, Writes};
+use crate::write::{Mark, Sent, Writes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TransactionStatus {
@@ -35,6 +34,7 @@ struct Savepoint {
     name: String,
     mark: Mark,
     edits: Edits,
+    produced: Option<Produced>,
     restore: Restore,
 }
 
@@ -63,6 +63,7 @@ impl Session {
                     writes: Writes::new(self.writer.clone(), started_at, self.settings.current.patience),
                     edits: Edits::default(),
                     reservations: Vec::new(),
+                    produced: None,
                 },
                 started_at,
                 has_queried: false,
@@ -93,9 +94,13 @@ impl Session {
         match &mut self.txn {
             Some(txn) if txn.status != TransactionStatus::Idle => {
                 txn.status = TransactionStatus::Failed;
-                // Nothing can be saved without a savepoint, so readers need not wait for the ROLLBACK.
-                if txn.savepoints.is_empty() {
-                    txn.work.writes = Writes::new(self.writer.clone(), txn.started_at, self.settings.current.patience);
+                // Nothing after the last savepoint can be saved, so readers and locks need not wait for the ROLLBACK.
+                match txn.savepoints.last() {
+                    Some(savepoint) => txn.work.writes.roll_back_to(savepoint.mark),
+                    None => {
+                        txn.work.writes =
+                            Writes::new(self.writer.clone(), txn.started_at, self.settings.current.patience)
+                    }
                 }
             }
             _ => self.roll_back(),
@@ -103,10 +108,10 @@ impl Session {
     }
 
     /// Returns the batches that RETURNING asked about.
-    pub(super) async fn commit(&mut self) -> Result<BTreeMap<u32, Placed>> {
+    pub(super) async fn commit(&mut self) -> Result<Sent> {
         let env = self.txn.is_some().then(|| self.env(Arc::default())).transpose()?;
         let Some((Txn { status, work, restore, .. }, env)) = self.txn.take().zip(env) else {
-            return Ok(BTreeMap::new());
+            return Ok(Sent::new());
         };
         let acks = if status == TransactionStatus::Idle { env.settings.acks } else { Acks::All };
         let result = work.commit(&env, acks).await;
@@ -114,7 +119,7 @@ impl Session {
         result
     }
 
-    fn roll_back(&mut self) {
+    pub(super) fn roll_back(&mut self) {
         if let Some(txn) = self.txn.take() {
             self.end(Some(&txn.restore));
         }
@@ -129,7 +134,7 @@ impl Session {
             .retain(|_, portal| portal.is_held && restore.is_none_or(|restore| portal.number < restore.portals_made));
     }
 
-    /// The limits apply to a transaction that holds readers back, and to any other only if the user set them.
+    /// The limits apply to a transaction that holds readers back or holds locks, and to any other only if the user set them.
     fn limit(&self, setting: &str) -> Option<std::time::Duration> {
         let (txn, settings) = (self.txn.as_ref()?, &self.settings.current);
         (txn.work.writes.transaction().is_some() || settings.was_set(setting)).then(|| settings.duration(setting))?
@@ -213,6 +218,7 @@ impl Session {
                     name: name.clone(),
                     mark: txn.work.writes.mark(),
                     edits: txn.work.edits.clone(),
+                    produced: txn.work.produced.clone(),
                     restore,
                 });
                 Ok("SAVEPOINT")
@@ -226,12 +232,14 @@ impl Session {
                 let index = self.savepoint("ROLLBACK TO SAVEPOINT", name)?;
                 let txn = self.txn();
                 txn.savepoints.truncate(index + 1);
-                let Savepoint { mark, edits, restore, .. } = &txn.savepoints[index];
+                let Savepoint { mark, edits, produced, restore, .. } = &txn.savepoints[index];
                 txn.work.writes.roll_back_to(*mark);
                 (txn.work.edits, txn.status) = (edits.clone(), TransactionStatus::InBlock);
+                txn.work.produced = produced.clone();
                 let portals_made = restore.portals_made;
                 self.settings = restore.settings.clone();
                 self.portals.retain(|_, portal| portal.number < portals_made);
+                self.txn().work.writes.settle_locks().await;
                 Ok("ROLLBACK")
             }
             TransactionCommand::SetModes { modes, for_session: true } => {
@@ -276,10 +284,12 @@ impl Session {
         }
     }
 
-    pub(super) fn reset_all(&mut self) {
+    pub(super) fn reset_all(&mut self) -> Result<()> {
+        self.forget_producer()?;
         let mut current = super::Settings::clone(&self.initial);
         current.keep_transaction_modes(&self.settings.current);
         self.settings = SettingScopes { current: Arc::new(current), lasting: self.initial.clone() };
+        Ok(())
     }
 
     pub(super) fn check_writable(&self, verb: &str) -> Result<()> {

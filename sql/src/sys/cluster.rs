@@ -1,9 +1,11 @@
 //! The rows of the views about nodes, partitions and transactions.
 
+use std::ops::Range;
+
 use millrace_engine::controller::Metadata;
 use millrace_engine::read::View;
 use millrace_engine::txn::OpenTransaction;
-use millrace_engine::{LogId, NodeId};
+use millrace_engine::{LogId, NodeId, Offset};
 
 use super::{Row, text};
 use crate::history::History;
@@ -46,17 +48,29 @@ pub fn partition(metadata: &Metadata, log: LogId, view: Option<&View>) -> Row {
 
 /// Every file that holds offsets which are still in the topic. A converted segment shows until its local copy goes.
 pub fn files(history: &History, view: &View) -> Vec<Row> {
+    let (state, runs) = (&view.state, &view.state.compacted.runs);
+    let own = |offsets: &Range<Offset>| {
+        let kept =
+            offsets.start.max(view.start_offset).max(state.compacted.offsets.end)..offsets.end.min(view.end_offset);
+        (!kept.is_empty()).then(|| (kept.clone(), view.count(kept)))
+    };
     let files =
-        view.state.history.iter().map(|file| (&file.offsets, file.bytes, "parquet", history.location(&file.name)));
-    let segments =
-        view.state.segments().map(|segment| (&segment.offsets, segment.bytes, "log", view.segment_path(segment)));
-    let rows = files.chain(segments).filter_map(|(offsets, bytes, format, path)| {
-        let kept = offsets.start.max(view.start_offset)..offsets.end.min(view.end_offset);
-        let kept = Some(kept).filter(|kept| !kept.is_empty())?;
+        state.history.iter().map(|file| (own(&file.offsets), file.bytes, "parquet", history.location(&file.name)));
+    let ends = state.segments().skip(1).map(|next| next.base).chain([state.next_position]);
+    let segments = state.segments().zip(ends).map(|(segment, end)| {
+        let inside = runs
+            .iter()
+            .filter(|run| (segment.base..end).contains(&run.position) && run.offsets.end > view.start_offset);
+        let parts = inside.map(|run| (run.offsets.clone(), run.rows)).chain(own(&segment.offsets));
+        let all = parts.reduce(|(first, rows), (last, more)| (first.start..last.end, rows + more));
+        (all, segment.bytes, "log", view.segment_path(segment))
+    });
+    let rows = files.chain(segments).filter_map(|(held, bytes, format, path)| {
+        let (offsets, rows) = held?;
         Some(vec![
-            text(kept.start),
-            text(kept.end - 1),
-            text(view.count(kept)),
+            text(offsets.start),
+            text(offsets.end - 1),
+            text(rows),
             text(bytes),
             text(format),
             text(path.display()),

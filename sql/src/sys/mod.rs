@@ -9,11 +9,12 @@ use datafusion::datasource::MemTable;
 use millrace_engine::{LogId, Micros};
 use millrace_types::{Column, Context, Result, Scalar, Type, parse_text};
 
-use crate::catalog::options::COMPRESSIONS;
+use crate::catalog::options::{CLEANUPS, COMPRESSIONS};
 use crate::catalog::{Catalog, Topic};
 use crate::columnar::{self, BatchBuilder};
 use crate::dialect::Name;
 use crate::error::ToSql;
+use crate::producers;
 use crate::query::Env;
 
 /// Values as text.
@@ -26,6 +27,7 @@ pub enum View {
     Segments,
     Nodes,
     Transactions,
+    Producers,
 }
 
 fn text(value: impl ToString) -> Option<String> {
@@ -40,6 +42,7 @@ impl View {
             ("segments", Self::Segments),
             ("nodes", Self::Nodes),
             ("transactions", Self::Transactions),
+            ("producers", Self::Producers),
         ];
         views.into_iter().find(|(known, _)| *known == name.name && catalog.looks_in(name, "sys")).map(|(_, view)| view)
     }
@@ -66,6 +69,7 @@ impl View {
                     ("compression", Text),
                     ("replica_lag", Interval),
                     ("unclean_election", Bool),
+                    ("ttl", Interval),
                 ]
                 .map(column),
             ),
@@ -82,6 +86,7 @@ impl View {
                 [("node_id", Int4), ("address", Text), ("zone", Text), ("alive", Bool), ("is_controller", Bool)]
                     .map(column),
             ),
+            Self::Producers => Vec::from([("name", Text), ("epoch", Int8), ("next_sequence", Int8)].map(column)),
             Self::Transactions => vec![
                 column(("pid", Int4)),
                 Column::new("started_at", Type::TIMESTAMPTZ),
@@ -115,6 +120,10 @@ impl View {
             Self::Transactions => {
                 let open = engine.open_transactions().await;
                 open.iter().filter_map(|open| cluster::transaction(&catalog.committed.metadata, open)).collect()
+            }
+            Self::Producers => {
+                let heads = producers::list(env).await?.into_iter();
+                heads.map(|(name, head)| vec![Some(name), text(head.epoch), text(head.next_sequence)]).collect()
             }
             Self::Partitions | Self::Segments => self.partition_rows(env, &catalog).await?,
         })
@@ -164,7 +173,7 @@ fn topic_row(topic: &Topic) -> Row {
     const DAY: Micros = millrace_types::time::MICROS_PER_DAY;
     let (config, interval) =
         (&topic.config, |micros: Micros| text(format!("{} days {} us", micros / DAY, micros % DAY)));
-    let key: Vec<&str> = topic.schema.key.iter().map(|slot| topic.schema.slots[*slot].name.as_str()).collect();
+    let key = topic.schema.key_names();
     vec![
         text(&topic.name),
         text(config.partitions),
@@ -174,13 +183,14 @@ fn topic_row(topic: &Topic) -> Row {
         text(config.fsync),
         config.retention.and_then(interval),
         config.retention_bytes.and_then(text),
-        text("delete"),
-        text("24 hours"),
+        CLEANUPS.iter().find(|(_, policy)| *policy == config.cleanup).and_then(|(name, _)| text(name)),
+        interval(config.tombstone_retention),
         text(config.segment_bytes),
         interval(config.segment_age),
         interval(config.local_retention),
         COMPRESSIONS.iter().find(|(_, codec)| *codec == config.compression).and_then(|(name, _)| text(name)),
         interval(config.replication.replica_lag),
         text(config.replication.unclean_election),
+        config.ttl.and_then(interval),
     ]
 }

@@ -7,12 +7,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use millrace_engine::controller::Change;
-use millrace_engine::log::{self, BatchBuilder, Entry, Record};
+use millrace_engine::log::{BatchBuilder, Entry, Record};
 use millrace_engine::read::Reader;
 use millrace_engine::txn::{Acks, Target, Transaction, Writer};
-use millrace_engine::{LogId, Micros, TopicId};
+use millrace_engine::{LogId, Micros, SECOND, TopicId};
 use millrace_types::{Result, SqlState};
 
+use super::Sent;
+use super::locks::Own;
 use crate::catalog::{Committed, Edits, Topic};
 use crate::error::ToSql;
 
@@ -21,6 +23,9 @@ const BATCH_BYTES: usize = 256 << 10;
 const HELD_BYTES: usize = 8 << 20;
 /// With very many partitions, batches are closed before they fill.
 const OPEN_BYTES: usize = 64 << 20;
+
+/// Rows of tables are kept a second time until their leaders have them.
+const OWN_BYTES: usize = 16 << 20;
 
 /// Where a row went.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +59,10 @@ pub struct Writes {
     open_bytes: usize,
     closed: VecDeque<Closed>,
     closed_bytes: usize,
-    next_number: u32,
+    /// Numbers batches, and with them locks and savepoints.
+    pub(super) next_number: u32,
+    pub(super) first_lock: Option<u32>,
+    pub(super) own: Own,
     /// The partition that each topic's last row with no key went to.
     filling: BTreeMap<TopicId, u32>,
     /// Each topic as it was when first written, with the number of that batch.
@@ -80,11 +88,21 @@ impl Writes {
             closed,
             closed_bytes: 0,
             next_number: 0,
+            first_lock: None,
+            own: Own::default(),
             filling,
             topics,
             transaction: None,
             wants_places: false,
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.topics.is_empty()
+    }
+
+    fn has_sent(&self) -> bool {
+        self.transaction.as_ref().is_some_and(Transaction::has_sent)
     }
 
     pub fn touches(&self, topic: TopicId) -> bool {
@@ -106,7 +124,7 @@ impl Writes {
         async move { writer.settle().await }
     }
 
-    /// There is one once something was sent.
+    /// There is one once something was sent or locked.
     pub fn transaction(&self) -> Option<&Transaction> {
         self.transaction.as_ref()
     }
@@ -130,12 +148,13 @@ impl Writes {
         if self.open.get(&log).is_some_and(|open| open.topic.version != topic.version) {
             self.close(log);
         }
+        let has_sent = self.has_sent();
         let open = self.open.entry(log).or_insert_with(|| {
             let number = self.next_number;
             self.next_number += 1;
             self.topics.entry(topic.id).or_insert_with(|| (topic.clone(), number));
             // Only a load that has filled batches before is likely to fill this one.
-            let is_bulk = self.transaction.is_some() && self.open_bytes < HELD_BYTES && topic.config.partitions <= 64;
+            let is_bulk = has_sent && self.open_bytes < HELD_BYTES && topic.config.partitions <= 64;
             let capacity = if is_bulk { batch_bytes(topic) } else { 0 } + record.row.len() + 64;
             Open { number, topic: topic.clone(), builder: BatchBuilder::with_capacity(capacity) }
         });
@@ -163,13 +182,15 @@ impl Writes {
         self.closed.push_back(Closed { number, target, draft });
     }
 
-    fn close_all(&mut self) {
+    /// Returns the number of the next batch.
+    pub(super) fn close_all(&mut self) -> u32 {
         while let Some(log) = self.open.keys().next() {
             self.close(*log);
         }
+        self.next_number
     }
 
-    async fn begin(&mut self) -> Result<&mut Transaction> {
+    pub(super) async fn begin(&mut self) -> Result<&mut Transaction> {
         let transaction = match self.transaction.take() {
             Some(transaction) => transaction,
             None => self.writer.begin(self.started_at, self.patience).await.sql()?,
@@ -189,25 +210,42 @@ impl Writes {
 
     /// Keeps the buffer within its bounds. Call it between chunks of rows.
     pub async fn relieve(&mut self) -> Result<()> {
+        if self.own.bytes > OWN_BYTES {
+            return Box::pin(self.publish()).await;
+        }
         if self.open_bytes > OPEN_BYTES {
             self.close_all();
         }
-        if self.closed_bytes > HELD_BYTES || self.transaction.is_some() { self.send_closed().await } else { Ok(()) }
+        if self.closed_bytes > HELD_BYTES || self.has_sent() { self.send_closed().await } else { Ok(()) }
     }
 
-    /// Sends every row, and waits until this transaction's reads can see them. Returns where the batches went.
-    pub async fn flush(&mut self) -> Result<BTreeMap<u32, log::Placed>> {
+    /// Sends every row, and waits until this transaction's reads can see them.
+    pub async fn publish(&mut self) -> Result<()> {
         self.close_all();
         self.send_closed().await?;
-        match &mut self.transaction {
-            Some(transaction) => transaction.flush().await.map(|()| transaction.take_placed()).sql(),
-            None => Ok(BTreeMap::new()),
+        if let Some(transaction) = &mut self.transaction {
+            transaction.flush().await.sql()?;
         }
+        self.own = Own::default();
+        Ok(())
+    }
+
+    /// The same, and returns where the batches went.
+    pub async fn flush(&mut self) -> Result<Sent> {
+        self.publish().await.map(|()| self.transaction.as_mut().map(Transaction::take_placed).unwrap_or_default())
     }
 
     pub fn mark(&mut self) -> Mark {
-        self.close_all();
+        self.next_number = self.close_all() + 1;
+        self.transaction.iter_mut().for_each(|transaction| transaction.note_savepoint(self.next_number));
         Mark(self.next_number)
+    }
+
+    /// Waits, briefly, until the locks that were rolled back are free.
+    pub async fn settle_locks(&mut self) {
+        if let Some(transaction) = &mut self.transaction {
+            self.writer.engine.runtime.within(SECOND, transaction.settle_locks()).await;
+        }
     }
 
     pub fn roll_back_to(&mut self, Mark(first_undone): Mark) {
@@ -215,9 +253,12 @@ impl Writes {
         self.closed.retain(|batch| batch.number < first_undone);
         self.closed_bytes = self.closed.iter().map(|batch| batch.draft.header.entry_bytes() as usize).sum();
         self.topics.retain(|_, (_, first)| *first < first_undone);
+        self.own.roll_back_to(first_undone);
+        self.first_lock.take_if(|number| *number >= first_undone);
+        self.next_number += 1;
         match &mut self.transaction {
             // With nothing left to keep, ending it now lets readers past its rows.
-            Some(_) if self.topics.is_empty() => self.transaction = None,
+            Some(_) if self.topics.is_empty() && self.first_lock.is_none() => self.transaction = None,
             Some(transaction) => transaction.undo(first_undone..self.next_number),
             None => {}
         }
@@ -246,15 +287,23 @@ impl Writes {
     }
 
     /// Commits the rows and `changes` together, and returns where the batches went. Never drop this future.
-    pub async fn commit(mut self, changes: Vec<Change>, acks: Acks) -> Result<BTreeMap<u32, log::Placed>> {
+    pub async fn commit(mut self, changes: Vec<Change>, acks: Acks) -> Result<Sent> {
         self.close_all();
+        let acks = if self.topics.values().any(|(topic, _)| topic.config.is_keyed()) { Acks::All } else { acks };
         if self.transaction.is_none() && changes.is_empty() && (self.closed.len() <= 1 || acks != Acks::All) {
             return self.produce_each(acks).await;
         }
         Box::pin(self.commit_together(changes)).await
     }
 
-    async fn commit_together(mut self, changes: Vec<Change>) -> Result<BTreeMap<u32, log::Placed>> {
+    async fn commit_together(mut self, changes: Vec<Change>) -> Result<Sent> {
+        if let ([only], [], true) = (self.closed.as_slices().0, self.closed.as_slices().1, changes.is_empty())
+            && let Some(transaction) =
+                self.transaction.take_if(|transaction| transaction.is_confined_to(only.target.log))
+        {
+            let placed = transaction.commit_alone(only.target, only.draft.clone()).await.sql()?;
+            return Ok(placed.map(|placed| (only.number, placed)).into_iter().collect());
+        }
         self.send_closed().await?;
         let Some(mut transaction) = self.transaction else {
             return self.writer.engine.change_topics(changes, self.patience).await.map(|()| BTreeMap::new()).sql();
@@ -265,7 +314,7 @@ impl Writes {
         transaction.commit().await.sql()
     }
 
-    async fn produce_each(self, acks: Acks) -> Result<BTreeMap<u32, log::Placed>> {
+    async fn produce_each(self, acks: Acks) -> Result<Sent> {
         let (mut places, acks) =
             (BTreeMap::new(), if self.wants_places && acks == Acks::None { Acks::Leader } else { acks });
         for (index, Closed { number, target, draft }) in self.closed.into_iter().enumerate() {

@@ -64,8 +64,7 @@ impl DefaultValue {
             operand.own_type(&[])?.map_or(Ok(()), |ty| check_assignable(ty, &described))?;
             return Ok(Self::Operand(operand));
         }
-        let computed =
-            RowExprs::compile(&without_params(env), "", Vec::new(), vec![SelectItem::UnnamedExpr(expr)], &[column.ty])?;
+        let computed = RowExprs::compile(&without_params(env), &[], vec![SelectItem::UnnamedExpr(expr)], &[column.ty])?;
         check_assignable(computed.columns[0].ty, &described).map(|()| Self::Computed(computed))
     }
 
@@ -78,8 +77,8 @@ impl DefaultValue {
     }
 
     /// Rows of one field: one for each of `count` rows if it is volatile, or else one for all.
-    pub fn evaluate(&self, ty: Type, count: usize, context: &Context) -> Result<Rows> {
-        let mut rows = RowsBuilder::default();
+    pub fn evaluate(&self, env: &Env, ty: Type, count: usize) -> Result<Rows> {
+        let (mut rows, context) = (RowsBuilder::default(), &env.context);
         match self {
             Self::Operand(operand) => {
                 rows.push_with(1, |out| operand.put(ty, CastKind::Assignment, &[], context, out))?;
@@ -87,7 +86,7 @@ impl DefaultValue {
             }
             Self::Computed(computed) => {
                 (0..if computed.is_volatile { count } else { 1 }).for_each(|_| rows.push([]));
-                assign(computed.evaluate(&rows.finish())?, &computed.columns, &[Column::new("", ty)], context)
+                assign(computed.evaluate(env, &rows.finish())?, &computed.columns, &[Column::new("", ty)], context)
             }
         }
     }
@@ -95,7 +94,8 @@ impl DefaultValue {
 
 pub fn compile_check(env: &Env, relation: &str, sql: &str, inputs: Vec<Input>) -> Result<RowExprs> {
     let item = SelectItem::UnnamedExpr(dialect::parse_expr(sql, env.context.max_nesting)?);
-    let check = RowExprs::compile(&without_params(env), relation, inputs, vec![item], &[Scalar::Bool.into()])?;
+    let check =
+        RowExprs::compile(&without_params(env), &[(relation.into(), inputs)], vec![item], &[Scalar::Bool.into()])?;
     match check.columns[0].ty {
         Type { scalar: Scalar::Bool, is_array: false } => Ok(check),
         other => Err(SqlState::DATATYPE_MISMATCH

@@ -47,7 +47,12 @@ fn indexes(name: &str, value: &CopyValue, columns: &[Column]) -> Result<Vec<usiz
     }
 }
 
-pub fn copy_options(given: &[(String, CopyValue)], columns: &[Column], is_input: bool) -> Result<Options> {
+/// Also gives the producer's sequence.
+pub fn copy_options(
+    given: &[(String, CopyValue)],
+    columns: &[Column],
+    is_input: bool,
+) -> Result<(Options, Option<i64>)> {
     use CopyFormat::*;
     let format = given.iter().find(|(name, _)| name == "format").map(|(name, value)| text(name, value)).transpose()?;
     let mut options = Options::new(match format.unwrap_or("text") {
@@ -58,7 +63,7 @@ pub fn copy_options(given: &[(String, CopyValue)], columns: &[Column], is_input:
         other => return Err(invalid(format!("COPY format \"{other}\" not recognized"))),
     });
     let (is_csv, has_fields) = (options.format == Csv, matches!(options.format, Text | Csv));
-    let mut escape = None;
+    let (mut escape, mut sequence) = (None, None);
     for (index, (name, value)) in given.iter().enumerate() {
         if given[..index].iter().any(|(earlier, _)| earlier == name) {
             return Err(SqlState::SYNTAX_ERROR.error("conflicting or redundant options"));
@@ -74,7 +79,10 @@ pub fn copy_options(given: &[(String, CopyValue)], columns: &[Column], is_input:
                     "Convert the data first, as with iconv.",
                 ));
             }
-            "sequence" => return Err(Error::unsupported("COPY with a SEQUENCE", "Leave the option out.")),
+            "sequence" if is_input => {
+                let number = text(name, value)?.parse().map_err(|_| invalid("COPY sequence must be a whole number"));
+                sequence = Some(number?);
+            }
             "header" if has_fields && is_input && *value == CopyValue::Text("match".into()) => {
                 options.header = Header::Match
             }
@@ -87,7 +95,8 @@ pub fn copy_options(given: &[(String, CopyValue)], columns: &[Column], is_input:
             "force_quote" if is_csv && !is_input => options.force_quote = indexes(name, value, columns)?,
             "force_not_null" if is_csv && is_input => options.force_not_null = indexes(name, value, columns)?,
             "force_null" if is_csv && is_input => options.force_null = indexes(name, value, columns)?,
-            "header" | "delimiter" | "null" | "quote" | "escape" | "force_quote" | "force_not_null" | "force_null" => {
+            "header" | "delimiter" | "null" | "quote" | "escape" | "force_quote" | "force_not_null" | "force_null"
+            | "sequence" => {
                 let direction = if is_input { "FROM" } else { "TO" };
                 return Err(misplaced(format!(
                     "COPY {direction} in {} format takes no {name}",
@@ -110,5 +119,5 @@ pub fn copy_options(given: &[(String, CopyValue)], columns: &[Column], is_input:
     if null.iter().any(|byte| b"\r\n".contains(byte) || *byte == delimiter || (is_csv && *byte == options.quote)) {
         return Err(invalid("COPY null representation cannot hold a line ending, the delimiter or the quote"));
     }
-    Ok(options)
+    Ok((options, sequence))
 }

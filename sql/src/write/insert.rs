@@ -1,29 +1,20 @@
-//! INSERT: from VALUES or a query to the producer, and RETURNING.
+//! INSERT: from VALUES or a query to the producer.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr};
 use futures::TryStreamExt;
-use millrace_engine::log;
-use millrace_types::time::timestamp_from_unix;
-use millrace_types::tuple::{self, Rows, RowsBuilder, put_field};
-use millrace_types::{CastKind, Column, Error, Result, SqlState, Type};
+use millrace_types::tuple::{Rows, RowsBuilder, put_field};
+use millrace_types::{CastKind, Column, Error, Result, Scalar, SqlState, Type};
 
 use super::constraints::{assign, check_assignable, put_assigned};
-use super::producer::Kept;
-use super::{Producer, Writes};
-use crate::catalog::{ColumnRef, Topic};
-use crate::dialect::Insert;
-use crate::error::ToSql;
-use crate::query::{self, Env, Input, Results, RowExprs};
+use super::{Conflict, Layout, Producer, Writes, Written};
+use crate::catalog::Topic;
+use crate::dialect::{Insert, is_default};
+use crate::producers::Digest;
+use crate::query::{self, Env, RowExprs};
 use crate::semantics::Operand;
 use crate::session::Settings;
-
-/// What follows the slots in the rows that RETURNING reads.
-const AFTER_SLOTS: [ColumnRef; 5] =
-    [ColumnRef::Headers, ColumnRef::Partition, ColumnRef::Offset, ColumnRef::Timestamp, ColumnRef::Deleted];
 
 #[derive(Debug)]
 enum Cell {
@@ -44,14 +35,9 @@ enum Source {
 pub struct InsertPlan {
     producer: Producer,
     source: Source,
+    conflict: Conflict,
     returning: Option<RowExprs>,
     settings: Arc<Settings>,
-}
-
-pub struct Inserted {
-    pub count: usize,
-    kept: Vec<Kept>,
-    memory: Option<MemoryReservation>,
 }
 
 fn plain_values(query: &Query) -> Option<Vec<&[Expr]>> {
@@ -67,23 +53,10 @@ fn plain_values(query: &Query) -> Option<Vec<&[Expr]>> {
 }
 
 fn cell(expr: &Expr) -> Result<Cell> {
-    if matches!(expr, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
-    {
+    if is_default(expr) {
         return Ok(Cell::Default);
     }
     Ok(Operand::recognize(expr)?.map_or_else(|| Cell::Computed(Box::new(expr.clone())), Cell::Operand))
-}
-
-fn returning_inputs(topic: &Topic) -> Vec<Input> {
-    let slots = topic.schema.user_columns().into_iter().filter_map(|column| Some((column.slot()?, column)));
-    let columns = slots.chain((topic.schema.slots.len()..).zip(AFTER_SLOTS));
-    columns
-        .map(|(index, column)| Input {
-            column: topic.schema.describe(column),
-            index,
-            is_hidden: column.slot().is_none(),
-        })
-        .collect()
 }
 
 impl InsertPlan {
@@ -115,12 +88,18 @@ impl InsertPlan {
         let may_omit =
             matches!(&source, Source::Values(rows) if rows.iter().flatten().any(|cell| matches!(cell, Cell::Default)));
         let name = insert.alias.as_ref().unwrap_or(&insert.topic.name);
-        let returning = (!insert.returning.is_empty())
-            .then(|| RowExprs::compile(env, name, returning_inputs(&topic), insert.returning.clone(), &[]));
-        let returning = returning.transpose()?;
+        let conflict = Conflict::new(env, &topic, name, insert.on_conflict.as_ref())?;
+        let returning = Layout(&topic).returning(env, name, Vec::new(), &insert.returning)?;
+        if let Some(expr) = &insert.sequence {
+            match Operand::recognize(expr)? {
+                Some(operand) => operand.infer(Some(Scalar::Int8.into()), &mut env.inferred.lock()),
+                None => _ = query::describe_exprs(env, &[expr], &[Scalar::Int8.into()]).await?,
+            }
+        }
         Ok(Self {
             producer: Producer::new(env, topic, &targets, may_omit)?,
             source,
+            conflict,
             returning,
             settings: env.settings.clone(),
         })
@@ -146,13 +125,18 @@ impl InsertPlan {
 
     /// Whether it can serve another run of the statement.
     pub fn is_current(&self, env: &Env, insert: &Insert) -> bool {
-        let is_momentary =
-            self.producer.is_momentary() || self.returning.as_ref().is_some_and(|returning| returning.is_momentary);
-        let same_topic = env.catalog.find(&insert.topic).is_some_and(|topic| Arc::ptr_eq(topic, &self.producer.topic));
-        same_topic
-            && !is_momentary
+        self.producer.is_current(env, &insert.topic)
+            && !self.conflict.exprs().chain(&self.returning).any(|exprs| exprs.is_momentary)
             && Arc::ptr_eq(&self.settings, &env.settings)
             && matches!(self.source, Source::Values(_))
+    }
+
+    pub fn topic(&self) -> &Topic {
+        &self.producer.topic
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.producer.digest(matches!(self.source, Source::Values(_)))
     }
 
     pub fn returning(&self) -> Option<&RowExprs> {
@@ -170,10 +154,11 @@ impl InsertPlan {
             .unzip()
     }
 
-    pub async fn run(&self, env: &Env, writes: &mut Writes) -> Result<Inserted> {
-        let memory = self.returning.as_ref().map(|_| env.database.queries.reservation("RETURNING"));
-        let mut inserted = Inserted { count: 0, kept: Vec::new(), memory };
-        writes.wants_places = self.returning.is_some();
+    pub async fn run(&self, env: &Env, writes: &mut Writes, written: &mut Written) -> Result<()> {
+        let is_one_row = matches!(&self.source, Source::Values(rows) if rows.len() == 1);
+        if matches!(self.conflict, Conflict::Update(_)) && !is_one_row {
+            written.first_batch = Some(writes.close_all());
+        }
         let columns = &self.producer.inputs;
         match &self.source {
             Source::Values(cells) => {
@@ -202,7 +187,7 @@ impl InsertPlan {
                         cells.iter().zip(columns).enumerate().try_for_each(|each| put(each, out))
                     })?;
                 }
-                self.produce(env, writes, &rows.finish(), &omitted, &mut inserted).await?;
+                self.produce(env, writes, (&rows.finish(), &omitted), written).await?;
             }
             Source::Query(query) => {
                 let types: Vec<Type> = columns.iter().map(|column| column.ty).collect();
@@ -214,61 +199,22 @@ impl InsertPlan {
                     );
                 }
                 while let Some(rows) = results.rows.try_next().await? {
-                    self.produce(
-                        env,
-                        writes,
-                        &assign(rows, &results.columns, columns, &env.context)?,
-                        &[],
-                        &mut inserted,
-                    )
-                    .await?;
+                    self.produce(env, writes, (&assign(rows, &results.columns, columns, &env.context)?, &[]), written)
+                        .await?;
                     tokio::task::coop::consume_budget().await;
                 }
             }
         }
-        Ok(inserted)
+        Ok(())
     }
 
     async fn produce(
         &self,
         env: &Env,
         writes: &mut Writes,
-        rows: &Rows,
-        omitted: &[(usize, usize)],
-        inserted: &mut Inserted,
+        rows: (&Rows, &[(usize, usize)]),
+        written: &mut Written,
     ) -> Result<()> {
-        let kept =
-            self.producer.produce(env, writes, rows, omitted, inserted.memory.is_some()).map_err(|error| error.0)?;
-        inserted.count += rows.len();
-        if let Some(memory) = &mut inserted.memory {
-            memory.try_grow(kept.rows.byte_size() + 32 * kept.rows.len()).sql()?;
-            inserted.kept.push(kept);
-        }
-        writes.relieve().await
-    }
-}
-
-impl Inserted {
-    /// The rows of RETURNING. `sent` has the place of every batch of the statement.
-    pub fn returned(self, returning: &RowExprs, sent: &BTreeMap<u32, log::Placed>) -> Result<Results> {
-        let mut chunks = Vec::new();
-        for Kept { rows, places } in self.kept {
-            let mut whole = RowsBuilder::with_capacity(rows.byte_size() + 40 * rows.len());
-            for (row, placed) in rows.iter().zip(places) {
-                let batch =
-                    sent.get(&placed.batch_number).ok_or_else(|| Error::internal("a returned row was not sent"))?;
-                let (offset, timestamp) =
-                    (batch.first_offset + u64::from(placed.index), timestamp_from_unix(batch.timestamp));
-                whole.push_with(tuple::field_count(row) + AFTER_SLOTS.len() - 1, |out| {
-                    out.extend_from_slice(&row[2..]);
-                    let system: [&[u8]; 4] =
-                        [&placed.partition.to_be_bytes(), &offset.to_be_bytes(), &timestamp.to_be_bytes(), &[0]];
-                    system.into_iter().for_each(|value| put_field(out, Some(value)));
-                    Ok(())
-                })?;
-            }
-            chunks.push(returning.evaluate(&whole.finish())?);
-        }
-        Ok(Results::ready(returning.columns.clone(), chunks))
+        self.producer.produce(env, writes, rows, &self.conflict, written).await.map_err(|error| error.0)
     }
 }

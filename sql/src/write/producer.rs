@@ -1,17 +1,21 @@
 //! From the columns that a statement gives to records in partitions: defaults, constraints, keys.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use millrace_engine::log::Record;
-use millrace_engine::partition_for_key;
+use millrace_engine::table::MAX_KEY_BYTES;
+use millrace_types::time::Zone;
 use millrace_types::tuple::{self, Field, Rows, RowsBuilder, put_field};
 use millrace_types::{Column, Error, Result, SqlState, fixed};
 
-use super::Writes;
-use super::buffer::Placed;
 use super::constraints::{DefaultValue, compile_check};
+use super::table::Table;
+use super::{Conflict, Layout, Writes, Written};
 use crate::catalog::{ColumnRef, Topic};
+use crate::dialect::Name;
+use crate::producers::Digest;
 use crate::query::{Env, Input, RowExprs};
+use crate::scan::{Located, Projection};
 
 /// An error, with the row of the chunk that caused it if that is known.
 pub struct RowError(pub Error, pub Option<usize>);
@@ -20,13 +24,6 @@ impl From<Error> for RowError {
     fn from(error: Error) -> Self {
         Self(error, None)
     }
-}
-
-/// Rows that were produced, kept for RETURNING.
-pub struct Kept {
-    /// Each row's slots, then its headers.
-    pub rows: Rows,
-    pub places: Vec<Placed>,
 }
 
 #[derive(Debug)]
@@ -41,10 +38,12 @@ pub struct Producer {
     pub topic: Arc<Topic>,
     /// What each row given to [`Self::produce`] holds.
     pub inputs: Vec<Column>,
+    targets: Vec<ColumnRef>,
     slots: Vec<Slot>,
     partition_input: Option<usize>,
     headers_input: Option<usize>,
     checks: Vec<RowExprs>,
+    layout: OnceLock<Projection>,
 }
 
 impl Producer {
@@ -55,6 +54,11 @@ impl Producer {
             let column = topic.column(name)?;
             if matches!(column, ColumnRef::Offset | ColumnRef::Timestamp | ColumnRef::Deleted) {
                 return Err(SqlState::GENERATED_ALWAYS.error(format!("cannot insert into system column \"{name}\"")));
+            }
+            if column == ColumnRef::Partition && topic.config.is_keyed() {
+                return Err(
+                    SqlState::GENERATED_ALWAYS.error(format!("the key chooses the partition in \"{}\"", topic.name))
+                );
             }
             if targets.contains(&column) {
                 return Err(SqlState::DUPLICATE_COLUMN.error(format!("column \"{name}\" specified more than once")));
@@ -84,6 +88,8 @@ impl Producer {
             });
         Ok(Self {
             inputs: topic.describe(targets),
+            targets: targets.to_vec(),
+            layout: OnceLock::new(),
             slots,
             partition_input: input_of(ColumnRef::Partition),
             headers_input: input_of(ColumnRef::Headers),
@@ -92,27 +98,60 @@ impl Producer {
         })
     }
 
-    pub fn is_momentary(&self) -> bool {
+    /// Whether it can serve another statement about `name`.
+    pub fn is_current(&self, env: &Env, name: &Name) -> bool {
         let mut defaults = self.slots.iter().filter_map(|slot| slot.default.as_ref());
-        defaults.any(DefaultValue::is_momentary) || self.checks.iter().any(|check| check.is_momentary)
+        let is_momentary =
+            defaults.any(DefaultValue::is_momentary) || self.checks.iter().any(|check| check.is_momentary);
+        !is_momentary && env.catalog.find(name).is_some_and(|topic| Arc::ptr_eq(topic, &self.topic))
+    }
+
+    pub fn digest(&self, is_ordered: bool) -> Digest {
+        Digest::new(&self.topic, &self.targets, is_ordered)
+    }
+
+    /// A keyed topic's rows in their [`Layout`].
+    pub(super) fn laid_out(&self, rows: &[Located]) -> Result<Rows> {
+        let new = || Projection::new(self.topic.clone(), Layout(&self.topic).columns(), Zone::UTC);
+        self.layout.get_or_init(new).tuples_of(rows)
     }
 
     /// Adds rows to `writes`. `omitted` lists, in order, the (row, input) that take their defaults. After an error
-    /// some rows may have been added, so the transaction must roll back. The result is empty unless `keep` is set.
-    pub fn produce(
+    /// some rows may have been added, so the transaction must roll back.
+    pub async fn produce(
+        &self,
+        env: &Env,
+        writes: &mut Writes,
+        (rows, omitted): (&Rows, &[(usize, usize)]),
+        conflict: &Conflict,
+        written: &mut Written,
+    ) -> Result<(), RowError> {
+        written.digest.iter_mut().for_each(|digest| digest.add(rows, omitted));
+        if written.is_repeat {
+            return Ok(());
+        }
+        if self.topic.is_table() {
+            let rows = self.complete(env, rows, omitted)?;
+            Box::pin(Table { env, producer: self, writes, written }.insert(&rows, conflict)).await?;
+        } else {
+            self.append(env, writes, rows, omitted, written)?;
+        }
+        Ok(writes.relieve().await?)
+    }
+
+    fn append(
         &self,
         env: &Env,
         writes: &mut Writes,
         rows: &Rows,
         omitted: &[(usize, usize)],
-        keep: bool,
-    ) -> Result<Kept, RowError> {
+        written: &mut Written,
+    ) -> Result<(), RowError> {
         let is_whole = self.inputs.len() == self.slots.len()
             && self.slots.iter().enumerate().all(|(index, slot)| slot.input == Some(index));
         let completed = if is_whole && omitted.is_empty() { None } else { Some(self.complete(env, rows, omitted)?) };
-        let stored = completed.as_ref().unwrap_or(rows);
+        let (stored, schema) = (completed.as_ref().unwrap_or(rows), &self.topic.schema);
         let (mut given, mut fields, mut key) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut copies, mut places) = (RowsBuilder::default(), Vec::new());
         for (index, row) in stored.iter().enumerate() {
             if self.partition_input.is_some() || self.headers_input.is_some() {
                 tuple::split(rows.get(index), &mut given)?;
@@ -121,28 +160,41 @@ impl Producer {
             let headers = self.headers_input.and_then(|input| given[input]);
             let in_row = |error| RowError(error, Some(index));
             self.check_row(env, &fields, row.len() + headers.map_or(0, <[u8]>::len)).map_err(in_row)?;
-            let key = self.key(&fields, &mut key);
+            let key = schema.key_from(|place| fields[schema.key[place]], &mut key);
             let partition = match (self.partition_input.and_then(|input| given[input]), key) {
                 (Some(partition), _) => self.given_partition(partition).map_err(in_row)?,
-                (None, Some(key)) => partition_for_key(key, self.topic.config.partitions),
+                (None, Some(key)) => self.topic.log_of(key).partition,
                 (None, None) => writes.partition_without_key(&self.topic),
             };
             let placed = writes.push(&self.topic, partition, Record { key, headers, is_tombstone: false, row });
-            if keep {
-                copies.push(fields.iter().copied().chain([headers]).collect::<Vec<_>>());
-                places.push(placed);
-            }
+            written.add(fields.iter().copied().chain([headers]), None, placed)?;
         }
-        self.run_checks(stored)?;
-        Ok(Kept { rows: copies.finish(), places })
+        self.run_checks(env, stored)
     }
 
-    /// Lays rows out by slot.
+    /// How many of a table's rows pass before the first that does not, and that one's error.
+    pub(super) fn check_all(&self, env: &Env, rows: &Rows) -> (usize, Option<RowError>) {
+        let mut fields = Vec::new();
+        let check = |(index, row)| {
+            let checked = tuple::split(row, &mut fields).and_then(|()| self.check_row(env, &fields, row.len()));
+            checked.err().map(|error| RowError(error, Some(index)))
+        };
+        let mut fault = rows.iter().enumerate().find_map(check);
+        loop {
+            let valid = fault.as_ref().map_or(rows.len(), |fault| fault.1.unwrap_or(0));
+            match self.run_checks(env, &rows.slice(0..valid)) {
+                Err(earlier) if valid > 0 => fault = Some(earlier),
+                _ => return (valid, fault),
+            }
+        }
+    }
+
+    /// Lays rows out by slot. A table's have their headers after them.
     fn complete(&self, env: &Env, rows: &Rows, mut omitted: &[(usize, usize)]) -> Result<Rows> {
         let is_used = |slot: &Slot| slot.input.is_none_or(|input| omitted.iter().any(|(_, omitted)| *omitted == input));
         let defaults = self.slots.iter().zip(&self.topic.schema.slots).map(|(slot, column)| {
             let default = slot.default.as_ref().filter(|_| is_used(slot));
-            default.map(|default| default.evaluate(column.ty, rows.len(), &env.context)).transpose()
+            default.map(|default| default.evaluate(env, column.ty, rows.len())).transpose()
         });
         let defaults = defaults.collect::<Result<Vec<_>>>()?;
         let (mut given, mut output) = (Vec::new(), RowsBuilder::with_capacity(rows.byte_size() + 16 * rows.len()));
@@ -150,13 +202,16 @@ impl Producer {
             tuple::split(row, &mut given)?;
             let here;
             (here, omitted) = omitted.split_at(omitted.iter().take_while(|(row, _)| *row == index).count());
-            output.push_with(self.slots.len(), |out| {
+            output.push_with(self.slots.len() + usize::from(self.topic.is_table()), |out| {
                 for (slot, default) in self.slots.iter().zip(&defaults) {
                     match (slot.input.filter(|input| !here.contains(&(index, *input))), default) {
                         (Some(input), _) => put_field(out, given[input]),
                         (None, Some(values)) => out.extend_from_slice(&values.get(index.min(values.len() - 1))[2..]),
                         (None, None) => put_field(out, None),
                     }
+                }
+                if self.topic.is_table() {
+                    put_field(out, self.headers_input.and_then(|input| given[input]));
                 }
                 Ok(())
             })?;
@@ -169,7 +224,13 @@ impl Producer {
         if bytes > env.database.limits.max_row_bytes {
             return Err(Error::row_too_big(env.database.limits.max_row_bytes));
         }
-        match self.topic.schema.slots.iter().zip(fields).find(|(column, field)| column.not_null && field.is_none()) {
+        let (schema, is_keyed) = (&self.topic.schema, self.topic.config.is_keyed());
+        let key = schema.key.iter().filter(|_| is_keyed).map(|slot| (&schema.slots[*slot], &fields[*slot]));
+        if key.clone().map(|(_, field)| 4 + field.map_or(0, <[u8]>::len)).sum::<usize>() > MAX_KEY_BYTES {
+            return Err(SqlState::LIMIT_EXCEEDED.error(format!("a key is larger than {MAX_KEY_BYTES} bytes")));
+        }
+        let not_null = schema.slots.iter().zip(fields).filter(|(column, _)| column.not_null);
+        match not_null.chain(key).find(|(_, field)| field.is_none()) {
             Some((column, _)) => Err(SqlState::NOT_NULL_VIOLATION.error(format!(
                 "null value in column \"{}\" of relation \"{}\" violates not-null constraint",
                 column.name, self.topic.name
@@ -178,11 +239,11 @@ impl Producer {
         }
     }
 
-    fn run_checks(&self, rows: &Rows) -> Result<(), RowError> {
+    fn run_checks(&self, env: &Env, rows: &Rows) -> Result<(), RowError> {
         const FALSE: &[u8] = &[0, 1, 0, 0, 0, 1, 0];
         for (check, named) in self.checks.iter().zip(&self.topic.schema.checks) {
-            let culprit = || (0..rows.len()).find(|index| check.evaluate(&rows.slice(*index..index + 1)).is_err());
-            let verdicts = check.evaluate(rows).map_err(|error| RowError(error, culprit()))?;
+            let culprit = || (0..rows.len()).find(|index| check.evaluate(env, &rows.slice(*index..index + 1)).is_err());
+            let verdicts = check.evaluate(env, rows).map_err(|error| RowError(error, culprit()))?;
             if let Some(index) = verdicts.iter().position(|verdict| verdict == FALSE) {
                 let message = format!(
                     "new row for relation \"{}\" violates check constraint \"{}\"",
@@ -192,21 +253,6 @@ impl Producer {
             }
         }
         Ok(())
-    }
-
-    /// One column's key is its binary value, and several columns' is their values, each behind its length. A NULL in
-    /// any of them means no key.
-    #[inline]
-    fn key<'a>(&self, fields: &[Field<'a>], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        match self.topic.schema.key[..] {
-            [] => None,
-            [slot] => fields[slot],
-            ref slots => {
-                buffer.clear();
-                slots.iter().try_for_each(|slot| fields[*slot].map(|value| put_field(buffer, Some(value))))?;
-                Some(buffer)
-            }
-        }
     }
 
     fn given_partition(&self, bytes: &[u8]) -> Result<u32> {

@@ -34,6 +34,7 @@ impl SqlState {
     pub const BAD_COPY_FORMAT: Self = Self("22P04");
     pub const UNTRANSLATABLE_CHARACTER: Self = Self("22P05");
     pub const NOT_NULL_VIOLATION: Self = Self("23502");
+    pub const UNIQUE_VIOLATION: Self = Self("23505");
     pub const CHECK_VIOLATION: Self = Self("23514");
     pub const ACTIVE_TRANSACTION: Self = Self("25001");
     pub const READ_ONLY_TRANSACTION: Self = Self("25006");
@@ -48,6 +49,7 @@ impl SqlState {
     pub const INVALID_SAVEPOINT: Self = Self("3B001");
     pub const INVALID_SCHEMA_NAME: Self = Self("3F000");
     pub const SERIALIZATION_FAILURE: Self = Self("40001");
+    pub const DEADLOCK_DETECTED: Self = Self("40P01");
     pub const INSUFFICIENT_PRIVILEGE: Self = Self("42501");
     pub const SYNTAX_ERROR: Self = Self("42601");
     pub const DUPLICATE_COLUMN: Self = Self("42701");
@@ -62,12 +64,14 @@ impl SqlState {
     pub const CANNOT_COERCE: Self = Self("42846");
     pub const UNDEFINED_FUNCTION: Self = Self("42883");
     pub const GENERATED_ALWAYS: Self = Self("428C9");
+    pub const RESERVED_NAME: Self = Self("42939");
     pub const UNDEFINED_TABLE: Self = Self("42P01");
     pub const UNDEFINED_PARAMETER: Self = Self("42P02");
     pub const DUPLICATE_CURSOR: Self = Self("42P03");
     pub const DUPLICATE_STATEMENT: Self = Self("42P05");
     pub const DUPLICATE_TABLE: Self = Self("42P07");
     pub const INVALID_COLUMN_REFERENCE: Self = Self("42P10");
+    pub const INVALID_TABLE_DEFINITION: Self = Self("42P16");
     pub const INSUFFICIENT_RESOURCES: Self = Self("53000");
     pub const DISK_FULL: Self = Self("53100");
     pub const OUT_OF_MEMORY: Self = Self("53200");
@@ -81,6 +85,7 @@ impl SqlState {
     pub const QUERY_CANCELED: Self = Self("57014");
     pub const ADMIN_SHUTDOWN: Self = Self("57P01");
     pub const IO_ERROR: Self = Self("58030");
+    pub const SNAPSHOT_TOO_OLD: Self = Self("72000");
     pub const INTERNAL_ERROR: Self = Self("XX000");
     pub const DATA_CORRUPTED: Self = Self("XX001");
 

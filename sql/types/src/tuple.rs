@@ -107,6 +107,11 @@ impl Rows {
         self.spans.iter().map(|span| &self.data[span.clone()])
     }
 
+    /// The rows at these places.
+    pub fn pick(&self, indexes: &[usize]) -> Self {
+        Self { data: self.data.clone(), spans: indexes.iter().map(|index| self.spans[*index].clone()).collect() }
+    }
+
     pub fn slice(&self, range: Range<usize>) -> Self {
         Self { data: self.data.clone(), spans: self.spans[range].to_vec() }
     }

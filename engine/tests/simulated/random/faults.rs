@@ -45,6 +45,7 @@ impl Run {
                 Client::new(&run, engine, patience).spawn();
             }));
         }
+        Bank::attend(self.clone(), engine.clone());
         engine.runtime.spawn(Box::pin(history::Store::keep_up(self.clone(), engine.clone())));
     }
 
@@ -144,7 +145,8 @@ impl Run {
         for _ in 0..FAULTS {
             let nodes = world.nodes();
             // Leaders are hit more often than their share.
-            let led = [LogId::DECISIONS, self.logs[0], self.logs[2]][executor.below(3)];
+            let led =
+                [LogId::DECISIONS, self.logs[0], self.logs[2], self.bank.logs[0], self.bank.logs[1]][executor.below(5)];
             let leader =
                 world.metadata().partition(led).and_then(|partition| partition.leader).filter(|_| executor.chance(0.5));
             let node = leader.unwrap_or(nodes[executor.below(nodes.len())]);
@@ -182,6 +184,12 @@ impl Run {
                 partition.leader, partition.epoch, partition.in_sync, partition.doubts
             ))
         };
-        self.logs.iter().chain([&LogId::DECISIONS]).filter_map(describe).collect::<Vec<_>>().join("; ")
+        self.logs
+            .iter()
+            .chain(&self.bank.logs)
+            .chain([&LogId::DECISIONS])
+            .filter_map(describe)
+            .collect::<Vec<_>>()
+            .join("; ")
     }
 }

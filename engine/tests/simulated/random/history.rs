@@ -24,7 +24,7 @@ impl Store {
         Ok(rows.copied().filter(|(offset, _)| *offset < end).collect())
     }
 
-    async fn convert(&self, run: &Run, engine: &Arc<Engine>, Led { log, epoch, state }: &Led) -> Result<()> {
+    async fn convert(&self, run: &Run, engine: &Arc<Engine>, Led { log, epoch, state, .. }: &Led) -> Result<()> {
         let is_ready = |state: &millrace_engine::log::LogState| {
             let next = state.closed.iter().find(|segment| segment.offsets.end > state.converted_offset);
             next.filter(|segment| segment.offsets.end <= state.stable_offset()).cloned()
@@ -48,7 +48,7 @@ impl Store {
         published
     }
 
-    async fn sweep(&self, engine: &Arc<Engine>, Led { log, epoch, state }: &Led) -> Result<()> {
+    async fn sweep(&self, engine: &Arc<Engine>, Led { log, epoch, state, .. }: &Led) -> Result<()> {
         let is_stray = |(name, file): &(&String, &File)| {
             file.log == *log && file.epoch < *epoch && state.history.iter().all(|known| known.name != **name)
         };

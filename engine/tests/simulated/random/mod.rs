@@ -3,6 +3,7 @@
 //!
 //! `SEEDS=FIRST..END` chooses other seeds, and `TRACE=1` prints what happens.
 
+mod bank;
 mod clients;
 mod faults;
 mod history;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use bank::Bank;
 use millrace_engine::disk::read_whole;
 use millrace_engine::inspect::inspect;
 use model::Model;
@@ -23,6 +25,7 @@ struct Run {
     world: Arc<World>,
     /// The first topic's segments turn into history, and leave the log at once.
     logs: Vec<LogId>,
+    bank: Bank,
     fsync: bool,
     model: Mutex<Model>,
     history: history::Store,
@@ -47,7 +50,8 @@ impl Run {
         let (logs, is_traced) =
             (vec![log(first, 0), log(first, 1), log(second, 0)], std::env::var_os("TRACE").is_some());
         let (model, history, flipped, is_over) = Default::default();
-        Arc::new(Self { world, logs, fsync, model, history, flipped, is_over, is_traced })
+        let bank = Bank::open(&engine).await;
+        Arc::new(Self { world, logs, bank, fsync, model, history, flipped, is_over, is_traced })
     }
 
     async fn check_progress(self: &Arc<Self>) {
@@ -64,16 +68,20 @@ impl Run {
             self.model.lock().running == 0 && is_stable && engine.metadata().prepared.is_empty()
         };
         self.world.until("the end of every transaction", is_settled).await;
+        self.bank.check_progress(&self.world).await;
         // Long enough for the last late message to arrive, and what it opened to be aborted.
         self.world.sleep(5 * SECOND).await;
         self.world.until("the end of every transaction", is_settled).await;
     }
 
-    async fn check_replicas(self: &Arc<Self>) {
+    /// Returns how often the table was compacted.
+    async fn check_replicas(self: &Arc<Self>) -> u64 {
+        let mut compactions = 0;
         for node in self.world.nodes() {
             // Damage that nothing has read yet is found by this read, and mended.
             let mut client = clients::Client::new(self, self.world.engine(node), PATIENCE);
             client.read(&self.logs).await.unwrap();
+            compactions = self.bank.audit(&self.world, &self.world.engine(node)).await.unwrap();
         }
         self.history.check_files(self).await;
         self.world.sleep(SECOND).await;
@@ -87,7 +95,12 @@ impl Run {
                 continue;
             }
             let reports = inspect(Arc::new(disk.clone()), directory()).unwrap().logs;
-            for id in self.logs.iter().filter(|id| metadata.partition(**id).unwrap().replicas.contains(&node)) {
+            for id in self
+                .logs
+                .iter()
+                .chain(&self.bank.logs)
+                .filter(|id| metadata.partition(**id).unwrap().replicas.contains(&node))
+            {
                 let report = reports.iter().find(|report| report.id == *id).unwrap();
                 // No read touches a marker or an aborted batch, so damage there stays until a copy finds it.
                 let folder = directory().join(format!("logs/{id}"));
@@ -108,19 +121,20 @@ impl Run {
                 }
             }
         }
+        compactions
     }
 }
 
-/// Returns how many writes were acknowledged and reads checked, and when the run ended.
-fn run_seed(seed: u64) -> (usize, usize, Micros) {
+/// Returns how many writes were acknowledged and reads checked, how many compactions ran, and when the run ended.
+fn run_seed(seed: u64) -> (usize, usize, u64, Micros) {
     let (controllers, nodes) = [(3, 3), (3, 3), (3, 3), (3, 4), (3, 5), (3, 3), (5, 5), (1, 3)][seed as usize % 8];
     simulate(seed, controllers, async |world| {
         let run = Run::set_up(world, nodes).await;
         run.strike().await;
         run.check_progress().await;
-        run.check_replicas().await;
+        let compactions = run.check_replicas().await;
         let model = run.model.lock();
-        (model.acknowledged(), model.reads, run.world.executor.now())
+        (model.acknowledged(), model.reads, compactions, run.world.executor.now())
     })
 }
 
@@ -129,16 +143,16 @@ fn random_faults_lose_nothing_and_end() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..300".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
     let (next, end) = (AtomicU64::new(first.parse().unwrap()), end.parse().unwrap());
-    let (failed, totals) = (Mutex::new(Vec::new()), Mutex::new((0, 0)));
+    let (failed, totals) = (Mutex::new(Vec::new()), Mutex::new((0, 0, 0)));
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < end
             && failed.lock().len() < 5
         {
             match std::panic::catch_unwind(AssertUnwindSafe(|| run_seed(seed))) {
-                Ok((writes, reads, _)) => {
+                Ok((writes, reads, compactions, _)) => {
                     let totals = &mut *totals.lock();
-                    *totals = (totals.0 + writes, totals.1 + reads);
+                    *totals = (totals.0 + writes, totals.1 + reads, totals.2 + compactions);
                 }
                 Err(_) => {
                     println!("seed {seed} failed");
@@ -150,8 +164,10 @@ fn random_faults_lose_nothing_and_end() {
     std::thread::scope(|scope| {
         (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
     });
-    let (writes, reads) = totals.into_inner();
-    println!("seeds {seeds}: {writes} writes were acknowledged, and {reads} reads checked");
+    let (writes, reads, compactions) = totals.into_inner();
+    println!(
+        "seeds {seeds}: {writes} writes were acknowledged, {reads} reads checked, and {compactions} compactions run"
+    );
     assert_eq!(failed.into_inner(), [0u64; 0], "these seeds failed");
 }
 
