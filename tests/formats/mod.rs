@@ -31,6 +31,8 @@ async fn the_current_format_opens_whole() {
     for transient in ["reserve", "lock"] {
         std::fs::remove_file(node.data().join(transient)).unwrap();
     }
+    // It is never trusted after a kill, and is there only if the node had time to write it.
+    drop(std::fs::remove_dir_all(node.data().join("index")));
     let fixture = Path::new(env!("CARGO_TARGET_TMPDIR")).join("fixture");
     if fixture.exists() {
         std::fs::remove_dir_all(&fixture).unwrap();
