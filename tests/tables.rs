@@ -53,6 +53,14 @@ async fn a_write_that_waited_for_a_lock_sees_the_row_as_it_is_then() {
         (delete, "SELECT id FROM t ORDER BY id LIMIT 1 FOR UPDATE", "COMMIT", "2"),
         (delete, "INSERT INTO t VALUES (1, 1) RETURNING n", "COMMIT", "1"),
         (delete, "INSERT INTO t VALUES (1, 1)", "ROLLBACK", "23505"),
+        ("UPDATE t SET id = 9 WHERE id = 1", "UPDATE t SET n = 0 WHERE n = 10 RETURNING id", "COMMIT", "9"),
+        ("UPDATE t SET id = 9 WHERE id = 1", "SELECT id FROM t WHERE n = 10 FOR UPDATE", "COMMIT", "9"),
+        (
+            raise,
+            "WITH m AS (SELECT * FROM e) UPDATE t SET n = n + more FROM m WHERE m.id = t.id RETURNING n",
+            "COMMIT",
+            "16",
+        ),
         (insert, insert, "COMMIT", "23505"),
         (sent, "INSERT INTO t VALUES (3, 1) ON CONFLICT DO NOTHING RETURNING n", "ROLLBACK", "1"),
         ("SELECT * FROM t FOR UPDATE", "DELETE FROM t WHERE id = 2 RETURNING n", "COMMIT", "20"),
@@ -87,6 +95,7 @@ async fn only_what_waits_in_postgres_waits() {
         ("UPDATE t SET n = 0 WHERE id = 1", "55P03"),
         ("SELECT id FROM t FOR UPDATE NOWAIT", "55P03"),
         ("SELECT id FROM t ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED", "2"),
+        ("UPDATE t SET n = n WHERE id IN (SELECT id FROM t FOR UPDATE SKIP LOCKED LIMIT 1) RETURNING id", "2"),
         ("INSERT INTO t VALUES (4, 40)", "55P03"),
     ] {
         assert_eq!(state_of(&b, sql).await, expected, "{sql}");

@@ -105,7 +105,11 @@ impl Engine {
             }
             Ok(())
         };
-        self.runtime.within(patience, round).await.unwrap_or_else(|| Err(not_leader())).map_err(Error::before_decision)
+        self.runtime
+            .within(patience, Box::pin(round))
+            .await
+            .unwrap_or_else(|| Err(not_leader()))
+            .map_err(Error::before_decision)
     }
 
     /// Whether the controllers' leader has answered a heartbeat of late.

@@ -45,6 +45,8 @@ pub struct TopicConfig {
     pub tombstone_retention: Micros,
     /// A key counts as absent once its newest row is this old.
     pub ttl: Option<Micros>,
+    /// What an earlier `ttl` had expired stays so.
+    pub expired_before: Option<Micros>,
 }
 
 impl TopicConfig {
@@ -53,8 +55,8 @@ impl TopicConfig {
     }
 
     /// The time of the oldest row that `ttl` lets count.
-    pub fn rows_since(&self, now: Micros) -> Micros {
-        self.ttl.map_or(Micros::MIN, |ttl| now.saturating_sub(ttl) + 1)
+    pub fn rows_since(&self, now: impl FnOnce() -> Micros) -> Micros {
+        self.ttl.map(|ttl| now().saturating_sub(ttl) + 1).max(self.expired_before).unwrap_or(Micros::MIN)
     }
 }
 
@@ -74,6 +76,7 @@ impl Default for TopicConfig {
             cleanup: Cleanup::Delete,
             tombstone_retention: 24 * 60 * MINUTE,
             ttl: None,
+            expired_before: None,
         }
     }
 }

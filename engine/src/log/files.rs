@@ -169,6 +169,17 @@ impl Files {
         Ok(())
     }
 
+    /// For work that must not be what fills the disk.
+    pub fn check_room(&self, bytes: u64) -> Result<()> {
+        self.hold_reserve()?;
+        let (_changing, path) = (self.changing_reserve.lock(), self.layout.reserve());
+        let file = self.disk.open(&path).at(&path)?;
+        let kept =
+            if self.holds_reserve.load(Ordering::Acquire) { self.reserve_bytes.load(Ordering::Acquire) } else { 0 };
+        let held = file.allocate(kept + bytes);
+        file.truncate(kept).and(held).at(&self.layout.root)
+    }
+
     /// No file is removed without a checkpoint first, so the reserve grows to hold a second copy of one.
     pub fn reserve_for_checkpoint(&self, checkpoint_bytes: u64) {
         let bytes = (checkpoint_bytes * 2).next_multiple_of(RESERVE_BYTES);

@@ -42,7 +42,7 @@ impl View {
         };
         let (find, mut retries) = (Find { log, end: self.state.end(), visibility, wanted }, None);
         loop {
-            let mut error = match engine.clone().find_here(find.clone()).await {
+            let mut error = match engine.find_here(&find).await {
                 Ok(page) => return Ok(page),
                 Err(error) => error,
             };
@@ -50,7 +50,10 @@ impl View {
             let partition = metadata.partition(log).ok_or(Error::TopicDropped)?;
             let others = partition.replicas.iter().copied().filter(|node| Some(*node) != partition.leader);
             for node in partition.leader.into_iter().chain(others).filter(|node| *node != engine.id()) {
-                match engine.call_while_alive(node, Request::Find(find.clone())).await.map_err(Error::before_decision) {
+                match Box::pin(engine.call_while_alive(node, Request::Find(find.clone())))
+                    .await
+                    .map_err(Error::before_decision)
+                {
                     Ok(page) => return Ok(page),
                     Err(other) if matches!(error, Error::Unavailable(_)) => error = other,
                     Err(_) => {}

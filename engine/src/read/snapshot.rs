@@ -138,7 +138,7 @@ impl Engine {
             let hold = self.holds.add(logs);
             let (cut, sights) = match (!waits).then(|| self.sights_here(logs, &topics, &metadata)).flatten() {
                 Some(found) => found,
-                None => self.sights(logs, own, waits, retries.time_left(self)).await?,
+                None => Box::pin(self.sights(logs, own, waits, retries.time_left(self))).await?,
             };
             let now = self.metadata();
             for txn in own.cut.unmarked.keys() {

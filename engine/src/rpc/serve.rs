@@ -83,7 +83,7 @@ impl Engine {
             }
             Request::Replicate(incarnation, parts) => later(self.follow(incarnation, parts)),
             Request::Scan(scan) => later(async move { engine.scan_aside(scan).await }),
-            Request::Find(find) => later(async move { engine.find_here(find).await }),
+            Request::Find(find) => later(async move { engine.find_here(&find).await }),
             Request::Horizon(log) => later(async move { engine.horizon_here(log).await }),
             Request::Await(logs) => later(async move { engine.await_locally(&logs).map(Ok).await }),
             Request::Holds => now(Ok(self.holds.named())),

@@ -54,11 +54,14 @@ impl Engine {
             round: state.compacted.round + 1,
             offsets: state.start_offset..end,
             at: now,
-            rows_since: config.rows_since(now),
+            rows_since: config.rows_since(|| now),
             tombstones_since: now.saturating_sub(config.tombstone_retention) + 1,
             ..Compacted::default()
         };
-        let kept = self.choose(log, epoch, &state, &mut compacted).await?;
+        let (kept, bytes) = self.choose(log, epoch, &state, &mut compacted).await?;
+        // Runs that a full disk cut short would keep it full.
+        let store = self.store.clone();
+        self.runtime.blocking(move || store.files.check_room(bytes + bytes / 4)).await?;
         // The last compaction's runs can go only with their segment.
         self.append_step(log, epoch, |log, tail| match &tail.written.active {
             Some(active) if active.offsets.is_empty() => self.append_control(log, tail, epoch, &Control::Roll),
@@ -66,21 +69,25 @@ impl Engine {
         })
         .await?;
         compacted.runs = self.append_runs((log, epoch), config, state, end, Arc::new(kept)).await?;
-        let control = Control::Compact(compacted);
-        self.append_step(log, epoch, |log, tail| self.append_control(log, tail, epoch, &control)).await
+        // A trim meanwhile has forgotten aborted rows that a sweep would need to know of.
+        self.append_step(log, epoch, |log, tail| match tail.written.start_offset == compacted.offsets.start {
+            true => self.append_control(log, tail, epoch, &Control::Compact(compacted)),
+            false => Err(Error::unavailable("a topic was truncated during its compaction")),
+        })
+        .await
     }
 
-    /// The offsets to keep. It counts them in `compacted`.
+    /// The offsets to keep, and about the size of their rows. It counts them in `compacted`.
     async fn choose(
         self: &Arc<Self>,
         log: LogId,
         epoch: Epoch,
         state: &LogState,
         compacted: &mut Compacted,
-    ) -> Result<RoaringTreemap> {
+    ) -> Result<(RoaringTreemap, u64)> {
         let (offsets, aborted) = (compacted.offsets.clone(), state.aborted.clone());
         let visibility = Visibility { stable_offset: offsets.end, offsets, hidden: Vec::new(), aborted };
-        let (mut kept, mut wanted) = (RoaringTreemap::new(), Some(Wanted::From(Bytes::new())));
+        let (mut kept, mut bytes, mut wanted) = (RoaringTreemap::new(), 0, Some(Wanted::From(Bytes::new())));
         while let Some(next) = &wanted {
             // An index that is not swept would not outlive this compaction.
             let is_swept = self.lead(log, epoch, |_, tail| {
@@ -88,14 +95,15 @@ impl Engine {
             });
             let find = Find { log, end: state.end(), visibility: visibility.clone(), wanted: next.clone() };
             let page = match is_swept {
-                Ok(true) => self.clone().find_here(find).await,
-                other => other.and_then(|_| self.check_space()).and(Err(Error::Indexing)),
+                Ok(true) => self.find_here(&find).await,
+                other => other.and_then(|_| self.indexer.failure(log).map_or(Err(Error::Indexing), Err)),
             };
             match page {
                 Ok(page) => {
-                    for row in page.versions.iter().map(|version| version.row()) {
+                    for (row, version) in page.versions.iter().map(|version| (version.row(), version)) {
                         if compacted.keeps(&row) {
                             kept.insert(row.offset);
+                            bytes += version.as_bytes().len() as u64;
                             compacted.tombstones += u64::from(row.record.is_tombstone);
                         }
                     }
@@ -106,7 +114,7 @@ impl Engine {
             }
         }
         compacted.rows = kept.len();
-        Ok(kept)
+        Ok((kept, bytes))
     }
 
     async fn append_runs(

@@ -133,15 +133,16 @@ fn newest_among(
 }
 
 impl Engine {
-    pub(crate) async fn find_here(self: Arc<Self>, find: Find) -> Result<Page> {
+    pub(crate) async fn find_here(self: &Arc<Self>, find: &Find) -> Result<Page> {
         if matches!(&find.wanted, Wanted::Keys(keys) if keys.len() <= FEW_KEYS) {
-            return self.find_now(&find);
+            return self.find_now(find);
         }
-        self.runtime.clone().blocking(move || self.find_now(&find)).await
+        let (engine, find) = (self.clone(), find.clone());
+        self.runtime.blocking(move || engine.find_now(&find)).await
     }
 
     /// This may block on the disk.
-    pub(super) fn find_now(&self, find: &Find) -> Result<Page> {
+    fn find_now(&self, find: &Find) -> Result<Page> {
         let log = self.store.find(find.log).ok_or_else(|| self.lacks(find.log))?;
         let (space, page) = match &find.wanted {
             Wanted::Keys(keys) => self.find_keys(&log, find, keys)?,

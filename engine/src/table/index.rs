@@ -100,6 +100,10 @@ impl Index {
         }
     }
 
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
     pub(super) fn has_room(&self) -> bool {
         self.memory_bytes < OWN_MEMORY_BYTES || self.usage.memory_bytes.load(Ordering::Relaxed) < MAX_MEMORY_BYTES
     }

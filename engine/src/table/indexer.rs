@@ -71,12 +71,22 @@ impl Indexer {
     pub(super) fn ready<'a>(&self, log: LogId, index: &'a Option<Index>, end: u64) -> Result<&'a Index> {
         index.as_ref().filter(|index| index.end >= end).ok_or_else(|| {
             self.wanted.notify_one();
-            self.failures
-                .lock()
-                .get(&log)
-                .filter(|(count, _)| *count > 1)
-                .map_or(Error::Indexing, |(_, error)| error.clone())
+            self.failure(log).unwrap_or(Error::Indexing)
         })
+    }
+
+    /// One failure is mended by starting again, and is nobody else's concern.
+    pub(super) fn failure(&self, log: LogId) -> Option<Error> {
+        self.failures.lock().get(&log).filter(|(count, _)| *count > 1).map(|(_, error)| error.clone())
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.usage.memory_bytes.load(Ordering::Relaxed) > MAX_MEMORY_BYTES / 3
+    }
+
+    /// Stops a table's writers before its index falls behind for good, which would stop its readers too.
+    pub(super) fn check_keeps_up(&self, log: LogId) -> Result<()> {
+        self.is_crowded().then(|| self.failure(log)).flatten().map_or(Ok(()), Err)
     }
 
     /// For a reader, who must check afterwards that its index is still the same.
@@ -121,6 +131,8 @@ impl Engine {
             self.store.logs().iter().for_each(|log| log.tail.lock().index = None);
             indexer.sealed.lock().clear();
             *indexer.tree.write() = None;
+            // If this fails, it is tried again before the tree is opened.
+            drop(self.options.disk.remove(&self.store.layout().tree()));
             indexer.is_broken.store(false, Ordering::SeqCst);
         }
         let mut has_worked = false;
@@ -139,8 +151,7 @@ impl Engine {
     }
 
     fn tend(&self, log: &Log) -> Result<bool> {
-        let (now, is_crowded) =
-            (self.runtime.steady(), self.indexer.usage.memory_bytes.load(Ordering::Relaxed) > MAX_MEMORY_BYTES / 3);
+        let (now, is_crowded) = (self.runtime.steady(), self.indexer.is_crowded());
         let is_due = {
             let tail = &mut *log.tail.lock();
             let swept_end = tail.published.compacted.offsets.end;
@@ -201,19 +212,23 @@ impl Engine {
 
     /// Moves the published versions from memory to the tree.
     fn store_index(&self, log: &Log) -> Result<bool> {
-        let has_room = self.check_space();
+        let unstored = |tail: &Tail| {
+            tail.index
+                .as_ref()
+                .filter(|it| it.end.min(tail.published.end_offset) > it.stored.end)
+                .map(Index::memory_bytes)
+        };
+        let Some(bytes) = unstored(&log.tail.lock()) else { return Ok(false) };
+        self.store.files.check_room(2 * bytes as u64)?;
         let (space, end, frozen) = {
             let Tail { index: Some(index), published, .. } = &mut *log.tail.lock() else { return Ok(false) };
-            let end = index.end.min(published.end_offset);
-            if end <= index.stored.end {
-                return Ok(false);
-            }
-            has_room?;
+            let end = index.end.min(published.end_offset).max(index.stored.end);
             (index.stored.space, end, index.freeze(end))
         };
         let changes = Vec::from_iter(frozen.iter().map(|(name, version)| (&**name, Some(version.as_bytes()))));
         self.write_tree(|tree| tree.apply(&changes))?;
         Self::with_index(log, space, |index| index.note_stored(end, self.runtime.steady()));
+        self.indexer.failures.lock().remove(&log.id);
         Ok(true)
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::find::{FEW_KEYS, first_of, in_memory};
 use super::index::{Stored, split, stem};
 use super::{Blocker, Grant, Locks};
-use crate::log::{LogState, Published, Tail, Version, covers};
+use crate::log::{LogState, Published, Record, Row, Tail, Version, covers};
 use crate::read::is_ready;
 use crate::{Engine, Epoch, Error, LogId, Micros, Offset, Result, SECOND, TxnId};
 
@@ -20,7 +20,7 @@ pub enum Mode {
     Hold,
     /// The same, in order to write it.
     Update,
-    /// Locks a key that has no row. It waits for whoever is writing one that has.
+    /// Locks a key that has no row. It waits for whoever is writing one that has, and gives that row empty.
     Insert,
     /// Locks the key either way.
     Upsert,
@@ -44,6 +44,8 @@ pub(crate) struct Lock {
     pub rows_since: Micros,
     /// A transaction that is known not to have committed before the statement began.
     pub undecided: Option<TxnId>,
+    /// It has waited long for the first key, and should have it next.
+    pub is_overdue: bool,
 }
 
 /// A key's latest state.
@@ -52,13 +54,15 @@ pub struct Found {
     pub row: Option<Version>,
     /// The number of the batch in which this transaction last wrote or deleted it.
     pub own_batch: Option<u32>,
+    /// The headers of its tombstone, if that is what it has.
+    pub epitaph: Option<Bytes>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Locked {
     pub epoch: Epoch,
     pub grant: Option<Grant>,
-    /// For some first part of the keys.
+    /// For some first part of the keys. With no blocker, the rest can be asked for in a moment.
     pub found: Vec<Found>,
     /// Who has the next key.
     pub blocker: Option<Blocker>,
@@ -167,6 +171,9 @@ impl Engine {
     }
 
     fn lock_now(&self, log: LogId, epoch: Epoch, lock: &Lock) -> Result<(Locked, Option<Published>)> {
+        if lock.mode != Mode::Whole {
+            self.indexer.check_keeps_up(log)?;
+        }
         let (stored, candidates) = self.candidates(log, epoch, lock)?;
         self.lead(log, epoch, |_, tail| {
             let metadata = self.metadata();
@@ -174,7 +181,9 @@ impl Engine {
             if metadata.changer(log.topic).is_some() {
                 return Err(Error::unavailable(format!("another transaction is changing {}", metadata.name_of(log))));
             }
-            self.locks(log, tail, epoch, lock.txn, lock.grant)?;
+            if self.locks(log, tail, epoch, lock.txn, lock.grant)?.is_undone(lock.txn, lock.number) {
+                return Err(Error::Abandoned);
+            }
             let Tail { index, written, published, role, .. } = tail;
             let index = self.indexer.ready(log, index, written.end_offset)?;
             let locks = &mut role.leading(epoch).ok_or_else(|| self.not_leading(log))?.locks;
@@ -203,18 +212,27 @@ impl Engine {
                     index.layers().find_map(|layer| first_of(&in_memory(layer), &stem, &mut counts).ok().flatten());
                 let latest = latest.or_else(|| candidates.into_iter().find(|version| counts(version.row().offset)));
                 is_published &= latest.as_ref().is_none_or(|version| version.row().offset < published.end_offset);
+                let tombstone = latest.as_ref().map(Version::row).filter(|row| row.record.is_tombstone);
+                let epitaph = tombstone.and_then(|row| row.record.headers).map(Bytes::copy_from_slice);
                 let mut row = latest.filter(|it| it.is_live(lock.rows_since));
                 match lock.verdict(row.is_some(), writer, locks.other_on(key, lock.txn)) {
+                    Verdict::Take if locks.is_promised(key, lock.txn, self.runtime.steady()) => break,
                     Verdict::Take => locks.take(lock.txn, key, lock.number, lock.mode != Mode::Hold)?,
                     Verdict::Leave => {}
                     Verdict::Wait { .. } if lock.skips_locked => row = None,
                     Verdict::Wait { txn, is_inserting } => {
+                        if lock.is_overdue && locked.found.is_empty() {
+                            locks.promise(key, lock.txn);
+                        }
                         (locked.blocker, locked.is_inserting) = (Some(locks.blocker(txn)), is_inserting);
                         break;
                     }
                 }
+                if lock.mode == Mode::Insert {
+                    row = row.map(|row| Version::of(Row { record: Record::default(), ..row.row() }));
+                }
                 bytes += row.as_ref().map_or(0, |row| row.as_bytes().len());
-                locked.found.push(Found { row, own_batch });
+                locked.found.push(Found { row, own_batch, epitaph });
                 if bytes > ANSWER_BYTES {
                     break;
                 }

@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::log::{Batch, Entry};
-use crate::{Epoch, Error, Result, TxnId};
+use crate::{Epoch, Error, MILLISECOND, Micros, Result, TxnId};
 
 const MAX_HELD: usize = 1 << 20;
 /// A transaction with fewer keeps its locks when it writes their rows, which saves reading the batch.
 const MANY_HELD: usize = 256;
+const PROMISE_WAIT: Micros = 20 * MILLISECOND;
 
 /// Names one spell of a transaction's holding locks in a log. A request that comes late may begin another, after they
 /// were freed, so whatever relies on locks shows its grant.
@@ -55,6 +56,8 @@ pub(crate) struct Locks {
     whole: Option<(TxnId, u32)>,
     holders: BTreeMap<TxnId, Holder>,
     waiters: BTreeMap<TxnId, Vec<oneshot::Sender<()>>>,
+    /// The keys that a transaction has long waited for, each with the time since which others have let it go first.
+    promised: BTreeMap<Bytes, (TxnId, Option<Micros>)>,
     grants: u64,
 }
 
@@ -103,6 +106,23 @@ impl Locks {
         Ok(())
     }
 
+    pub(super) fn promise(&mut self, key: &[u8], txn: TxnId) {
+        self.promised.entry(Bytes::copy_from_slice(key)).or_insert((txn, None));
+    }
+
+    /// Whether a free key must be left for a moment. Waiters ask again when they are woken, so one on another node would
+    /// otherwise always come after this node's.
+    pub(super) fn is_promised(&mut self, key: &[u8], txn: TxnId, now: Micros) -> bool {
+        let Some((first, since)) = self.promised.get_mut(key).filter(|_| !self.rows.contains_key(key)) else {
+            return false;
+        };
+        let holds = *first != txn && now - *since.get_or_insert(now) < PROMISE_WAIT;
+        if !holds {
+            self.promised.remove(key);
+        }
+        holds
+    }
+
     pub(super) fn take_whole(&mut self, txn: TxnId, number: u32) {
         self.holder(txn);
         self.whole.get_or_insert((txn, number));
@@ -113,7 +133,9 @@ impl Locks {
         if entry.header.txn.is_none() {
             return self.release(txn);
         }
-        if let Some(holder) = self.holders.get_mut(&txn).filter(|holder| holder.keys.len() > MANY_HELD)
+        // A batch may come after it was undone, and its keys locked again.
+        if !self.is_undone(txn, entry.header.batch_number)
+            && let Some(holder) = self.holders.get_mut(&txn).filter(|holder| holder.keys.len() > MANY_HELD)
             && let Ok(batch) = Batch::decode(entry.clone())
         {
             for key in batch.rows().filter_map(|row| row.record.key) {
@@ -126,15 +148,14 @@ impl Locks {
     }
 
     pub fn undo(&mut self, txn: TxnId, numbers: Range<u32>) {
-        let Some(holder) = self.holders.get_mut(&txn).filter(|holder| !holder.undone.contains(&numbers)) else {
-            return;
-        };
-        holder
-            .keys
-            .extract_if(.., |_, number| numbers.contains(number))
-            .for_each(|(key, _)| _ = self.rows.remove(&key));
         self.whole.take_if(|(holder, number)| *holder == txn && numbers.contains(number));
-        holder.undone.push(numbers);
+        // It is noted even for a transaction with no lock, since a request for one may be on its way.
+        let holder = self.holder(txn);
+        let freed: Vec<_> = holder.keys.extract_if(.., |_, number| numbers.contains(number)).collect();
+        if !holder.undone.contains(&numbers) {
+            holder.undone.push(numbers);
+        }
+        freed.iter().for_each(|(key, _)| _ = self.rows.remove(key));
         self.wake(txn);
     }
 
@@ -145,6 +166,7 @@ impl Locks {
             .flat_map(|holder| holder.keys)
             .for_each(|(key, _)| _ = self.rows.remove(&key));
         self.whole.take_if(|(holder, _)| *holder == txn);
+        self.promised.retain(|_, (first, _)| *first != txn);
         self.wake(txn);
     }
 

@@ -100,7 +100,8 @@ impl Engine {
         })
     }
 
-    /// A retry that comes after all the markers is decided again, which changes nothing.
+    /// A retry that comes after all the markers is decided again, which changes nothing, or else is refused, which its
+    /// caller takes as an unknown outcome.
     pub(crate) fn decide(&self, epoch: Epoch, decide: &Decide) -> Result<(CommitNumber, Published)> {
         let Decide { txn, logs, undone, constraints, locked } = decide;
         self.coordinate(epoch, |log, tail, state| {

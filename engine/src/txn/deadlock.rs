@@ -32,6 +32,10 @@ impl<'a> Wait<'a> {
         Self { engine, txn, began: None, blocker: None, interval: FIRST_LOOK, cycle: None }
     }
 
+    pub fn is_long(&self) -> bool {
+        self.began.is_some_and(|began| self.engine.runtime.steady() - began >= FIRST_LOOK)
+    }
+
     /// Returns when it is worth asking for the lock again. It fails once the whole wait has taken `most`.
     pub async fn wait(&mut self, log: LogId, blocker: Blocker, most: Micros, patience: Micros) -> Result<()> {
         let (engine, now) = (self.engine, self.engine.runtime.steady());

@@ -15,9 +15,10 @@ use super::deadlock::Wait;
 use crate::log::Outcome;
 use crate::rpc::{Attempt, Op};
 use crate::table::{Claim, Found, Grant, Lock, Locked, Mode};
-use crate::{Epoch, Error, LogId, MILLISECOND, Micros, Offset, Result, SECOND, TxnId};
+use crate::{Epoch, Error, FOREVER, LogId, MILLISECOND, Micros, Offset, Result, SECOND, TxnId};
 
 const KEYS_AT_ONCE: usize = 1024;
+const PAUSE: Micros = 2 * MILLISECOND;
 
 /// What to do about a row that another transaction has.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -102,11 +103,22 @@ impl Transaction {
             engine.owner.change(txn, |open| _ = open.locked.insert(log))?;
             let (grant, skips_locked) = (*self.held.grants.entry(log).or_default(), patience == Patience::Skip);
             let next = keys[found.len()..].iter().take(KEYS_AT_ONCE).cloned().collect();
-            let lock = Lock { txn, grant, number, mode, keys: next, skips_locked, start_offset, rows_since, undecided };
+            let lock = Lock {
+                txn,
+                grant,
+                number,
+                mode,
+                keys: next,
+                skips_locked,
+                start_offset,
+                rows_since,
+                undecided,
+                is_overdue: wait.is_long(),
+            };
             let locked: Locked =
                 match engine.at_leader(log, Op::Lock(lock), self.patience).await.map_err(Error::before_decision) {
                     Err(Error::Indexing) if !engine.is_halted() => {
-                        engine.runtime.sleep(2 * MILLISECOND).await;
+                        engine.runtime.sleep(PAUSE).await;
                         continue;
                     }
                     locked => locked?,
@@ -121,6 +133,8 @@ impl Transaction {
             }
             if !locked.found.is_empty() {
                 wait = Wait::new(&engine, txn);
+            } else if locked.blocker.is_none() && !keys.is_empty() {
+                engine.runtime.sleep(PAUSE).await;
             }
             found.extend(locked.found);
             let Some(blocker) = locked.blocker else {
@@ -138,7 +152,7 @@ impl Transaction {
                 undecided = Some(blocker.txn);
                 continue;
             }
-            let most = if let Patience::Wait(most) = patience { most } else { crate::FOREVER };
+            let most = if let Patience::Wait(most) = patience { most } else { FOREVER };
             Box::pin(wait.wait(log, blocker, most, self.patience)).await?;
         }
     }

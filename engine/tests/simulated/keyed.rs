@@ -180,6 +180,24 @@ fn a_transaction_that_only_held_a_lock_at_a_lost_leader_cannot_commit() {
 }
 
 #[test]
+fn a_compaction_with_no_room_for_its_rows_writes_none() {
+    simulate(0, 1, async |world| {
+        let (disk, config) = (SimDisk::default(), TopicConfig { replication: Replication::of(1), ..compacted(1, 0) });
+        let engine = open(&world, &disk).await.unwrap();
+        let log = log(create(&engine, "t", config).await.unwrap(), 0);
+        for key in 0..=255 {
+            produce_to(&engine, target(log), change(key, Some(1))).await.unwrap();
+        }
+        engine.close_segments(&[log], PATIENCE).await.unwrap();
+        let (before, epoch) = (view(&engine, log).await.unwrap().state.next_position, world.partition(log).epoch);
+        disk.set_free_bytes(Some(20_000));
+        assert!(matches!(engine.compact(log, epoch, true).await, Err(Error::DiskFull { .. })));
+        assert_eq!(view(&engine, log).await.unwrap().state.next_position, before);
+        assert_eq!(from_index(&view(&engine, log).await.unwrap(), None).await.unwrap().len(), 256);
+    });
+}
+
+#[test]
 fn the_locks_of_a_node_that_dies_are_freed() {
     simulate(0, 3, async |world| {
         let log = filled(&world).await;

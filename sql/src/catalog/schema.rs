@@ -68,6 +68,18 @@ impl ColumnRef {
     }
 }
 
+/// In a table, -0 is the same key as 0, and every NaN as any other.
+fn canonical(float: &[u8]) -> &[u8] {
+    const NANS: ([u8; 4], [u8; 8]) = (f32::NAN.to_be_bytes(), f64::NAN.to_be_bytes());
+    let (narrow, wide) = (float.try_into().map(f32::from_be_bytes), float.try_into().map(f64::from_be_bytes));
+    match (narrow, wide) {
+        (Ok(0.0), _) | (_, Ok(0.0)) => &[0; 8][..float.len()],
+        (Ok(value), _) if value.is_nan() => &NANS.0,
+        (_, Ok(value)) if value.is_nan() => &NANS.1,
+        _ => float,
+    }
+}
+
 impl Schema {
     /// What `*` stands for.
     pub fn user_columns(&self) -> Vec<ColumnRef> {
@@ -88,12 +100,9 @@ impl Schema {
     /// any of them means no key. `value` gives the key's columns by their place in it.
     #[inline]
     pub fn key_from<'a>(&self, value: impl Fn(usize) -> Field<'a>, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        // In a table, -0 is the same key as 0.
         let part = |place: usize| match (value(place)?, self.slots[self.key[place]].ty) {
-            (zero @ [0x80, rest @ ..], Type { scalar: Scalar::Float4 | Scalar::Float8, is_array: false })
-                if self.unique.is_some() && rest.iter().all(|byte| *byte == 0) =>
-            {
-                [0; 8].get(..zero.len())
+            (float, Type { scalar: Scalar::Float4 | Scalar::Float8, is_array: false }) if self.unique.is_some() => {
+                Some(canonical(float))
             }
             (other, _) => Some(other),
         };

@@ -262,6 +262,9 @@ impl Work {
         let mut draft = Draft::of(&topic);
         actions.iter().try_for_each(|action| draft.apply(&env, action))?;
         draft.check_key_is_kept(&topic)?;
+        if draft.stored.config.ttl != topic.config.ttl {
+            draft.stored.config.expired_before = Some(env.rows_since(&topic));
+        }
         draft.stored.constraints += u32::from(!draft.new_constraints(&topic.schema).is_empty());
         let (altered, engine) = (draft.finish(), &env.database.engine);
         if altered.config.partitions > topic.config.partitions {

@@ -31,7 +31,9 @@ impl Draft {
             let column = &mut self.schema.slots[slot];
             column.not_null = true;
             // Keys are compared as bytes, and equal values of these can differ in theirs.
-            if let Scalar::Interval | Scalar::Json | Scalar::Jsonb = column.ty.scalar {
+            if let (Scalar::Interval | Scalar::Json | Scalar::Jsonb, _) | (Scalar::Float4 | Scalar::Float8, true) =
+                (column.ty.scalar, column.ty.is_array)
+            {
                 return Err(Error::unsupported(format!("a key of type {}", column.ty), "Use text."));
             }
         }

@@ -1,6 +1,7 @@
 //! INSERT, UPDATE and DELETE.
 
-use datafusion::sql::sqlparser::ast::{Expr, SelectItem};
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{Expr, SelectItem, With};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use millrace_types::{Error, Result, SqlState};
 
@@ -14,6 +15,32 @@ pub fn is_default(expr: &Expr) -> bool {
 }
 
 impl Parser<'_> {
+    /// None, with nothing read, unless an INSERT, UPDATE or DELETE comes next behind a WITH.
+    pub fn with_then_write(&mut self) -> Result<Option<Statement>> {
+        let (start, with_token) = (self.tokens.index(), AttachedToken::empty());
+        if !self.eat("with") {
+            return Ok(None);
+        }
+        let (recursive, cte_tables) = (self.eat("recursive"), self.list(|parser| parser.tokens.parse_cte().sql())?);
+        let mut statement = match self.eat_any(&["insert", "update", "delete from"]) {
+            Some("insert") => self.insert()?,
+            Some(verb) => self.modify(verb == "update")?,
+            None => {
+                (start..self.tokens.index()).for_each(|_| self.tokens.prev_token());
+                return Ok(None);
+            }
+        };
+        let place = match &mut statement {
+            Statement::Insert(insert) => insert.source.as_mut().map(|query| &mut query.with),
+            Statement::Modify(modify) => Some(&mut modify.with),
+            _ => None,
+        };
+        let refusal = || Error::unsupported("WITH before this INSERT", "Put all of it before the SELECT.");
+        *place.filter(|with| with.is_none()).ok_or_else(refusal)? =
+            Some(self.checked(With { with_token, recursive, cte_tables })?);
+        Ok(Some(statement))
+    }
+
     pub fn insert(&mut self) -> Result<Statement> {
         self.expect("into")?;
         let topic = self.name()?;
@@ -65,7 +92,15 @@ impl Parser<'_> {
             false => Vec::new(),
         };
         let (others, condition, returning) = (self.checked(others)?, self.condition()?, self.returning()?);
-        Ok(Statement::Modify(Box::new(Modify { relation, alias, assignments, others, condition, returning })))
+        Ok(Statement::Modify(Box::new(Modify {
+            with: None,
+            relation,
+            alias,
+            assignments,
+            others,
+            condition,
+            returning,
+        })))
     }
 
     fn assignments(&mut self) -> Result<Vec<Assignment>> {

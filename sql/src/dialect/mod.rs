@@ -6,8 +6,10 @@ mod copy;
 mod ddl;
 mod dml;
 mod grammar;
+mod locking;
 mod nesting;
 mod parser;
+mod row_values;
 mod session;
 mod statement;
 #[cfg(test)]
@@ -18,12 +20,12 @@ pub use at::{At, Start};
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 pub use dml::is_default;
 use grammar::Grammar;
 use millrace_types::Result;
-use parser::{Parser, is_word};
-pub use parser::{normalize, normalize_name, quote, select_list, select_where};
+use parser::{Parser, Signs};
+pub use parser::{normalize, normalize_name, quote, select_from, select_list, select_where};
 pub use statement::*;
 pub use types::resolve_type;
 
@@ -61,22 +63,20 @@ fn start<'a>(grammar: &'a Grammar, sql: &'a str, max_nesting: usize) -> Result<(
     let mut tokens =
         Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location().map_err(ParserError::from).sql()?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    drop_no_key(&mut tokens);
+    let (locks, has_row_values) = (locking::rewrite(&mut tokens), row_values::may_occur(&tokens));
     let may_be_too_deep = nesting::check_tokens(&tokens, max_nesting)?;
     let number = |token: &Token| if let Token::Placeholder(name) = token { parameter_number(name) } else { None };
     let parameters = tokens.iter().filter_map(|token| number(&token.token)).max().unwrap_or(0);
     let tokens = at::rewrite(tokens, max_nesting)?;
-    Ok((Parser::new(sql, grammar.parser(tokens, max_nesting), max_nesting, may_be_too_deep), parameters))
-}
-
-/// `FOR NO KEY UPDATE`, which sqlparser does not know, differs from `FOR UPDATE` only beside foreign keys.
-fn drop_no_key(tokens: &mut Vec<TokenWithSpan>) {
-    let is_it = |words: &[TokenWithSpan]| {
-        words.iter().zip(["for", "no", "key", "update"]).all(|(token, word)| is_word(&token.token, word))
-    };
-    while let Some(at) = tokens.windows(4).position(is_it) {
-        tokens.drain(at + 1..at + 3);
-    }
+    Ok((
+        Parser::new(
+            sql,
+            grammar.parser(tokens, max_nesting),
+            max_nesting,
+            Signs { may_be_too_deep, locks, has_row_values },
+        ),
+        parameters,
+    ))
 }
 
 /// The `n` of `$n`.

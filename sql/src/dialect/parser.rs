@@ -1,12 +1,14 @@
 //! The parser's tools, the choice of statement, and queries.
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, Query, SelectItem, SetExpr, TableWithJoins, Visit};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, ObjectName, Query, SelectItem, SetExpr, TableWithJoins, Visit, VisitMut,
+};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser as SqlParser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 use millrace_types::{Error, Result, SqlState, Type};
 
-use super::{Name, Statement, nesting, resolve_type};
+use super::{Name, Statement, nesting, resolve_type, row_values};
 use crate::error::ToSql;
 
 const MAX_NAME_BYTES: usize = 63;
@@ -46,16 +48,23 @@ fn qualified(mut parts: Vec<String>) -> Result<Name> {
     }
 }
 
+/// What the tokens show may be in the tree.
+pub struct Signs {
+    pub may_be_too_deep: bool,
+    pub locks: bool,
+    pub has_row_values: bool,
+}
+
 pub struct Parser<'a> {
     sql: &'a str,
     pub tokens: SqlParser<'a>,
     max_nesting: usize,
-    may_be_too_deep: bool,
+    signs: Signs,
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(sql: &'a str, tokens: SqlParser<'a>, max_nesting: usize, may_be_too_deep: bool) -> Self {
-        Self { sql, tokens, max_nesting, may_be_too_deep }
+    pub fn new(sql: &'a str, tokens: SqlParser<'a>, max_nesting: usize, signs: Signs) -> Self {
+        Self { sql, tokens, max_nesting, signs }
     }
 
     pub fn peek(&self) -> &Token {
@@ -165,9 +174,12 @@ impl<'a> Parser<'a> {
         Ok(if self.eat("array") { Type::array_of(ty.scalar) } else { ty })
     }
 
-    pub fn checked<T: Visit>(&self, tree: T) -> Result<T> {
-        if self.may_be_too_deep {
+    pub fn checked<T: Visit + VisitMut>(&self, mut tree: T) -> Result<T> {
+        if self.signs.may_be_too_deep {
             nesting::check_tree(&tree, self.max_nesting)?;
+        }
+        if self.signs.has_row_values {
+            row_values::spell_out(&mut tree);
         }
         Ok(tree)
     }
@@ -224,11 +236,15 @@ impl<'a> Parser<'a> {
                 self.skip_statement();
                 Ok(Statement::Unsupported(error))
             }
+            result if self.signs.locks => result.map(Statement::noting_locking_subqueries),
             result => result,
         }
     }
 
     fn supported_statement(&mut self) -> Result<Statement> {
+        if let Some(statement) = self.with_then_write()? {
+            return Ok(statement);
+        }
         if self.sees_query(0) {
             return self.query().map(Statement::Query);
         }

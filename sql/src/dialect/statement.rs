@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins, visit_relations};
+use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins, With, visit_relations};
 use millrace_types::{Error, Type};
 
 #[derive(Clone, Debug)]
@@ -15,6 +15,8 @@ pub enum Statement {
     },
     Insert(Box<Insert>),
     Modify(Box<Modify>),
+    /// A SELECT, INSERT, UPDATE or DELETE that has FOR UPDATE in a subquery.
+    WithLockingSubqueries(Box<Statement>),
     Copy(Box<Copy>),
     Ddl(Ddl),
     Transaction(TransactionCommand),
@@ -66,6 +68,7 @@ impl Statement {
             }
             Self::Insert(_)
             | Self::Modify(_)
+            | Self::WithLockingSubqueries(_)
             | Self::Copy(_)
             | Self::Ddl(_)
             | Self::Declare(_)
@@ -120,6 +123,7 @@ pub type Assignment = (String, Option<Expr>);
 /// An UPDATE or a DELETE.
 #[derive(Clone, Debug)]
 pub struct Modify {
+    pub with: Option<With>,
     pub relation: Name,
     pub alias: Option<String>,
     /// Empty for a DELETE.
@@ -141,7 +145,11 @@ impl Modify {
     }
 
     pub fn is_bare_delete(&self) -> bool {
-        self.assignments.is_empty() && self.others.is_empty() && self.condition.is_none() && self.returning.is_empty()
+        self.with.is_none()
+            && self.assignments.is_empty()
+            && self.others.is_empty()
+            && self.condition.is_none()
+            && self.returning.is_empty()
     }
 }
 

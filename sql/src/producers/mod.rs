@@ -125,11 +125,20 @@ pub struct Produced {
     first_sequence: Option<i64>,
     /// Of its last statements that had one.
     receipts: Vec<Arc<Receipt>>,
+    /// How many of its statements that write have not shown a sequence.
+    pub unsequenced: usize,
+    /// A sequence that it has repeated.
+    repeated: Option<i64>,
 }
 
 impl Produced {
     pub fn new(producer: Arc<Named>) -> Self {
-        Self { producer, first_sequence: None, receipts: Vec::new() }
+        Self { producer, first_sequence: None, receipts: Vec::new(), unsequenced: 0, repeated: None }
+    }
+
+    /// None until it has used one.
+    pub fn next_sequence(&self) -> Option<i64> {
+        self.receipts.last().map(|last| last.sequence + 1)
     }
 
     /// Checks a statement's sequence. If the statement is a repeat that can be answered, returns its receipt.
@@ -140,9 +149,10 @@ impl Produced {
         sequence: i64,
         is_autocommit: bool,
     ) -> Result<Option<Receipt>> {
+        self.unsequenced -= 1;
         let name = &self.producer.name;
-        let (next, receipt) = match self.receipts.last() {
-            Some(last) => (last.sequence + 1, None),
+        let (next, receipt) = match self.next_sequence() {
+            Some(next) => (next, None),
             None => {
                 let (head, receipt) = Stored::open(env, name)?.read(env, writes, sequence).await?;
                 (*self.first_sequence.insert(self.producer.check_head(head)?.next_sequence), receipt)
@@ -154,7 +164,7 @@ impl Produced {
         }
         match receipt.filter(|receipt| is_autocommit && receipt.sequence == sequence) {
             None if sequence < next => Err(self.reused(sequence).with_detail(format!("The next is {next}."))),
-            receipt => Ok(receipt),
+            receipt => Ok(receipt.inspect(|_| self.repeated = Some(sequence))),
         }
     }
 
@@ -173,8 +183,12 @@ impl Produced {
 
     /// Just before the commit: locks the name, and adds its new state to the transaction.
     pub async fn record(&self, env: &Env, writes: &mut Writes) -> Result<()> {
-        if writes.is_empty() && self.receipts.is_empty() {
-            return Ok(());
+        match (self.repeated, self.unsequenced) {
+            (Some(sequence), 1..) => {
+                return Err(self.reused(sequence).with_detail("The writes beside it would be made twice."));
+            }
+            (_, 0) if self.receipts.is_empty() => return Ok(()),
+            _ => {}
         }
         self.producer.check()?;
         let stored = Stored::open(env, &self.producer.name)?;

@@ -12,12 +12,13 @@ use millrace_types::{CastKind, Column, Result, Scalar, Type};
 use super::keys::column_of;
 use super::{Env, KeyFilter, Results, look_up, sources};
 use crate::catalog::{ColumnRef, Topic};
-use crate::dialect::{At, normalize, normalize_name};
+use crate::dialect::{At, Name, normalize, normalize_name};
 use crate::scan::{Bounds, Chunk, Located, OrderedRead, Projection};
 use crate::semantics::{Operand, has_foreign_clause};
 use crate::write::Writes;
 
 struct Direct {
+    name: Name,
     topic: Arc<Topic>,
     at: Option<At>,
     references: Vec<ColumnRef>,
@@ -30,34 +31,54 @@ struct Direct {
 
 /// A read of plain columns by key.
 pub struct Lookup {
+    name: Name,
     pub topic: Arc<Topic>,
     pub keys: KeyFilter,
     pub columns: Arc<[Column]>,
     pub limit: Option<u64>,
+    has_varying_limit: bool,
     projection: Projection,
 }
 
 impl Lookup {
     /// It leaves the query's locking clauses to the caller.
     pub fn recognize(env: &Env, query: &Query) -> Option<Self> {
-        Self::of(env, recognize(env, query)?)
+        let is_literal = |limit: &LimitClause| {
+            matches!(
+                limit,
+                LimitClause::LimitOffset {
+                    limit: Some(Expr::Value(ValueWithSpan { value: Value::Number(..), .. })),
+                    ..
+                }
+            )
+        };
+        Some(Self {
+            has_varying_limit: !query.limit_clause.iter().all(is_literal),
+            ..Self::of(env, recognize(env, query)?)?
+        })
     }
 
-    fn of(env: &Env, Direct { topic, references, columns, keys, limit, .. }: Direct) -> Option<Self> {
+    fn of(env: &Env, Direct { name, topic, references, columns, keys, limit, .. }: Direct) -> Option<Self> {
         let projection = Projection::new(topic.clone(), references, env.context.zone);
-        Some(Self { topic, keys: keys?, columns: columns.into(), limit, projection })
+        Some(Self { name, topic, keys: keys?, columns: columns.into(), limit, has_varying_limit: true, projection })
+    }
+
+    /// Whether it can serve another run of the query that it was recognized in.
+    pub fn is_current(&self, env: &Env) -> bool {
+        !self.has_varying_limit && env.catalog.find(&self.name).is_some_and(|topic| Arc::ptr_eq(topic, &self.topic))
     }
 
     pub fn wants_places(&self) -> bool {
         self.projection.references.iter().any(|column| matches!(column, ColumnRef::Offset | ColumnRef::Timestamp))
     }
 
-    pub fn results(self, rows: &[Located]) -> Result<Results> {
+    pub fn results(&self, rows: &[Located]) -> Result<Results> {
         let rows = &rows[..rows.len().min(self.limit.map_or(usize::MAX, |limit| limit as usize))];
-        Ok(Results::ready(self.columns, vec![self.projection.tuples_of(rows)?]))
+        Ok(Results::ready(self.columns.clone(), vec![self.projection.tuples_of(rows)?]))
     }
 
-    async fn run(self, env: &Env, writes: &mut Writes) -> Result<Option<Results>> {
+    /// None if it must be left to the planner after all.
+    pub async fn run(&self, env: &Env, writes: &mut Writes) -> Result<Option<Results>> {
         let Some(keys) = self.keys.keys(env, &self.topic)? else { return Ok(None) };
         look_up(env, writes, &self.topic, &keys, self.wants_places()).await?.map(|rows| self.results(&rows)).transpose()
     }
@@ -130,7 +151,8 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
     {
         return None;
     }
-    let topic = env.catalog.find(&normalize_name(name).ok()?)?.clone();
+    let name = normalize_name(name).ok()?;
+    let topic = env.catalog.find(&name)?.clone();
     let mut at = match args {
         Some(args) => Some(At::from_arguments(&args.args)?),
         None => None,
@@ -174,7 +196,7 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
         }
         Some(_) => return None,
     };
-    Some(Direct { topic, at, references, columns, bounds, keys, limit })
+    Some(Direct { name, topic, at, references, columns, bounds, keys, limit })
 }
 
 /// A constant that is exactly a `bigint` or a `timestamptz`, and not NULL.

@@ -1,6 +1,7 @@
 //! Running a query: bind it, pin what it reads, and stream its rows.
 
 mod direct;
+mod given;
 mod keys;
 mod memory;
 mod quick;
@@ -28,6 +29,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 pub use direct::Lookup;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+pub use given::Given;
 pub use keys::{KeyFilter, conjuncts, look_up};
 use millrace_engine::read::View;
 use millrace_engine::{LogId, Micros};
@@ -69,6 +71,9 @@ pub struct Env {
     pub pinned: Option<Arc<HashMap<LogId, View>>>,
     pub notices: Notices,
     pub producer: Option<Arc<Named>>,
+    /// That producer's next sequence, if this transaction has moved it.
+    pub own_sequence: Option<i64>,
+    pub given: Vec<Arc<Given>>,
 }
 
 impl Env {
@@ -82,7 +87,7 @@ impl Env {
 
     /// The time of the oldest row that the topic's `ttl` lets count now.
     pub fn rows_since(&self, topic: &Topic) -> Micros {
-        topic.config.ttl.map_or(Micros::MIN, |_| topic.config.rows_since(self.database.engine.runtime.for_expiry()))
+        topic.config.rows_since(|| self.database.engine.runtime.for_expiry())
     }
 }
 
@@ -93,6 +98,16 @@ pub struct Results {
 }
 
 impl Results {
+    /// The next rows, with the rest of their chunk left in `unread`.
+    pub async fn next_at_most(&mut self, unread: &mut Rows, most: usize) -> Result<Option<Rows>> {
+        while unread.is_empty() {
+            let Some(rows) = self.rows.try_next().await? else { return Ok(None) };
+            *unread = rows;
+        }
+        let count = most.min(unread.len());
+        Ok(Some(std::mem::replace(unread, unread.slice(count..unread.len())).slice(0..count)))
+    }
+
     pub fn ready(columns: impl Into<Arc<[Column]>>, chunks: Vec<Rows>) -> Self {
         Self { columns: columns.into(), rows: stream::iter(chunks).map(Ok).boxed() }
     }
@@ -105,6 +120,8 @@ struct Job {
     sources: Vec<Source>,
     system_tables: Vec<Arc<dyn TableProvider>>,
     dropped: CancellationToken,
+    /// Its rows are to be locked, and two statements that locked them in different orders could deadlock.
+    is_serial: bool,
 }
 
 impl Job {
@@ -117,10 +134,18 @@ impl Job {
                 match relation {
                     Relation::Topic(topic, at) => reads.push((topic.clone(), at.as_deref())),
                     Relation::System(view) => system_tables.push(view.table(view.rows(&env).await?, &env.context)?),
+                    Relation::Given(_) => {}
                 }
             }
             if let Some(sources) = sources::pin(&mut env, writes, reads).await? {
-                return Ok(Self { env, bound, sources, system_tables, dropped: CancellationToken::new() });
+                return Ok(Self {
+                    env,
+                    bound,
+                    sources,
+                    system_tables,
+                    dropped: CancellationToken::new(),
+                    is_serial: false,
+                });
             }
         }
     }
@@ -132,6 +157,7 @@ impl Job {
         for (name, relation) in self.bound.relations {
             let table = match relation {
                 Relation::Topic(topic, _) => Arc::new(TopicTable::new(topic, self.env.context.zone, sources.next())),
+                Relation::Given(given) => given.table(self.env.context.zone)?,
                 Relation::System(view) => {
                     system_tables.next().map_or_else(|| view.table(Vec::new(), &self.env.context), Ok)?
                 }
@@ -142,7 +168,7 @@ impl Job {
             signals(&self.env).into_iter().chain([Sleep::new(self.dropped).into()]).map(Arc::new).collect();
         let plan = planner.query(self.bound.query)?;
         let options = &mut planner.state.config_mut().options_mut().execution;
-        if !waits.is_empty() {
+        if !waits.is_empty() || self.is_serial {
             // Spreading rows over threads would lose their order.
             options.target_partitions = 1;
         }
@@ -241,6 +267,7 @@ pub async fn describe(env: &Env, query: &Query, targets: &[Type]) -> Result<Arc<
         sources: Vec::new(),
         system_tables: Vec::new(),
         dropped: CancellationToken::new(),
+        is_serial: false,
     };
     env.database.queries.run(Queries::aside(move || job.logical_plan().map(|(_, _, columns)| columns))).await
 }
@@ -253,13 +280,15 @@ pub async fn run(env: &Env, writes: &mut Writes, query: &Query, targets: &[Type]
     Box::pin(async { Job::new(env, writes, query, targets).await?.start().await }).await
 }
 
-/// A query whose first relation is a keyed topic. It can run again under its snapshot, with other rows in that topic's
+/// A query whose first FROM item is a keyed topic. It can run again under its snapshot, with other rows in that topic's
 /// place, which is how a row that changed while its lock was awaited is checked anew.
 pub struct Repeatable<'a> {
     query: &'a Query,
     targets: &'a [Type],
     env: Env,
     sources: Vec<Source>,
+    /// The topic's, among them.
+    place: usize,
     system_tables: Vec<Arc<dyn TableProvider>>,
 }
 
@@ -271,19 +300,21 @@ impl<'a> Repeatable<'a> {
         query: &'a Query,
         targets: &'a [Type],
     ) -> Result<(Self, Results)> {
-        let job = Job::new(env, writes, query, targets).await?;
-        if job.sources.first().is_none_or(|first| first.topic.id != topic.id || first.topic.schema != topic.schema) {
+        let job = Job { is_serial: true, ..Job::new(env, writes, query, targets).await? };
+        let place =
+            job.bound.relations[..job.bound.in_with].iter().filter(|(_, it)| matches!(it, Relation::Topic(..))).count();
+        if job.sources.get(place).is_none_or(|first| first.topic.id != topic.id || first.topic.schema != topic.schema) {
             return Err(changed(topic));
         }
         let (env, sources, system_tables) = (job.env.clone(), job.sources.clone(), job.system_tables.clone());
-        Ok((Self { query, targets, env, sources, system_tables }, job.start().await?))
+        Ok((Self { query, targets, env, sources, place, system_tables }, job.start().await?))
     }
 
     pub async fn run_over(&self, rows: Vec<Located>) -> Result<Results> {
         let (env, mut sources, system_tables) = (self.env.clone(), self.sources.clone(), self.system_tables.clone());
-        sources[0].given = Some(rows.into());
+        sources[self.place].given = Some(rows.into());
         let bound = Binder::new(&env).bind(self.query, self.targets)?;
-        Job { env, bound, sources, system_tables, dropped: CancellationToken::new() }.start().await
+        Job { env, bound, sources, system_tables, dropped: CancellationToken::new(), is_serial: false }.start().await
     }
 }
 

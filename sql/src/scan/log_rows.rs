@@ -117,7 +117,7 @@ impl Projection {
                 ColumnRef::Partition => Some(&partition[..]),
                 ColumnRef::Offset => Some(&offset[..]),
                 ColumnRef::Timestamp => Some(&timestamp[..]),
-                ColumnRef::Headers => record.headers,
+                ColumnRef::Headers => record.headers.filter(|_| !record.is_tombstone),
                 ColumnRef::Deleted => Some(&deleted[..]),
             }))
         })

@@ -15,7 +15,7 @@ use super::names::column_name;
 use super::scope::{self, Scope, ScopeColumn, exact};
 use crate::catalog::Topic;
 use crate::dialect::{At, normalize, normalize_name};
-use crate::query::Env;
+use crate::query::{Env, Given};
 use crate::sys;
 
 pub const MAX_RESULT_COLUMNS: usize = 1664;
@@ -24,6 +24,7 @@ pub const MAX_RESULT_COLUMNS: usize = 1664;
 pub enum Relation {
     Topic(Arc<Topic>, Option<Box<At>>),
     System(sys::View),
+    Given(Arc<Given>),
 }
 
 pub struct Bound {
@@ -31,10 +32,12 @@ pub struct Bound {
     pub names: Vec<String>,
     /// Each under the name that the query now has for it.
     pub relations: Vec<(String, Relation)>,
-    /// The FROM items of the outermost select, each with what its `*` stands for.
+    /// The FROM items of the outermost select, each with what its `*` stands for. The next two are of that select too.
     pub from: Vec<(String, Vec<String>)>,
-    /// That select has an aggregate.
     pub aggregates: bool,
+    pub has_windows: bool,
+    /// How many of the relations are those of the query's WITH.
+    pub in_with: usize,
     pub(super) hooks: Vec<Hook>,
 }
 
@@ -58,6 +61,7 @@ pub(super) struct Shape {
     pub read_order: Vec<Expr>,
     pub may_reorder: bool,
     pub aggregates: bool,
+    pub has_windows: bool,
 }
 
 pub struct Binder<'a> {
@@ -69,8 +73,10 @@ pub struct Binder<'a> {
     pub(super) hooks: HashMap<Hook, usize>,
     /// The place in `relations` of each `AT` read, by the expression for its `_deleted`.
     pub(super) tombstone_columns: Vec<(Expr, usize)>,
-    /// Of the select that was bound last, with whether it aggregates.
-    last_select: (Scope, bool),
+    /// Of the select that was bound last, with whether it has aggregates and window functions.
+    last_select: (Scope, bool, bool),
+    /// The number of relations when the last outermost WITH had been bound.
+    after_with: usize,
     pub(super) from_items: usize,
     pub(super) shape: Shape,
     /// Whether a constant was made from the time, a parameter or the session, so that the result must not be reused.
@@ -93,6 +99,7 @@ impl<'a> Binder<'a> {
             hooks,
             tombstone_columns: Vec::new(),
             last_select: Default::default(),
+            after_with: 0,
             from_items: 0,
             shape: Shape::default(),
             is_momentary: false,
@@ -106,13 +113,16 @@ impl<'a> Binder<'a> {
         let names = self.query(&mut query, targets, None)?.into_iter().map(|output| output.name).collect();
         let visible =
             |columns: Vec<ScopeColumn>| columns.into_iter().filter(|it| !it.is_hidden).map(|it| it.name).collect();
-        let (scope, aggregates) = std::mem::take(&mut self.last_select);
+        let (scope, aggregates, has_windows) = std::mem::take(&mut self.last_select);
+        let in_with = if query.with.is_some() { self.after_with } else { 0 };
         let from = scope.relations.into_iter().map(|(name, columns)| (name, visible(columns))).collect();
         Ok(Bound {
             query,
             names,
             from,
             aggregates,
+            has_windows,
+            in_with,
             relations: std::mem::take(&mut self.relations),
             hooks: self.take_hooks(),
         })
@@ -136,12 +146,15 @@ impl<'a> Binder<'a> {
         targets: &[Type],
         recursion: Option<(&str, &TableAlias)>,
     ) -> Result<Vec<Output>> {
-        refuse(!query.locks.is_empty(), "FOR UPDATE or FOR SHARE inside another statement")?;
+        refuse(!query.locks.is_empty(), "FOR UPDATE or FOR SHARE here")?;
         let is_foreign = query.for_clause.is_some() || query.settings.is_some() || query.format_clause.is_some();
         refuse(is_foreign || !query.pipe_operators.is_empty(), "this clause")?;
         let outer_tables = self.common_tables.len();
         if let Some(with) = &mut query.with {
             with.cte_tables.iter_mut().try_for_each(|table| self.common_table(table, with.recursive, outer_tables))?;
+            if outer_tables == 0 {
+                self.after_with = self.relations.len();
+            }
         }
         let order = match &mut query.order_by {
             None => &mut [][..],
@@ -347,7 +360,7 @@ impl<'a> Binder<'a> {
             .zip(&outputs)
             .map(|((_, expr), output)| SelectItem::ExprWithAlias { expr, alias: exact(&output.internal) });
         select.projection = aliased.collect();
-        self.last_select = (self.scopes.pop().unwrap_or_default(), self.shape.aggregates);
+        self.last_select = (self.scopes.pop().unwrap_or_default(), self.shape.aggregates, self.shape.has_windows);
         let is_join = self.last_select.0.relations.len() > 1;
         let shape = std::mem::replace(&mut self.shape, outer_shape);
         let is_grouped = shape.aggregates

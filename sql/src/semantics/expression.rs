@@ -211,6 +211,7 @@ impl Rewriter<'_, '_> {
                 self.binder.shape.aggregates |= function.over.is_none()
                     && self.binder.env.database.queries.state.aggregate_functions().contains_key(&name.name);
                 self.binder.shape.may_reorder |= function.over.is_some();
+                self.binder.shape.has_windows |= function.over.is_some();
                 let given = arguments(function)?;
                 match self.binder.session_function(&name.name, &given.iter().map(|expr| &**expr).collect::<Vec<_>>())? {
                     Some(constant) => *expr = constant,

@@ -1,7 +1,7 @@
 //! Binding a FROM clause: relations, aliases and joins.
 
 use datafusion::sql::sqlparser::ast::*;
-use millrace_types::{Error, Result, SqlState};
+use millrace_types::{Column, Error, Result, SqlState};
 
 use super::binder::{Binder, Output, Relation, refuse};
 use super::expression::no_function;
@@ -221,7 +221,15 @@ impl Binder<'_> {
     fn named(&mut self, name: &Name, at: Option<At>) -> Result<(String, Columns)> {
         let catalog = &self.env.catalog;
         let common = self.common_tables.iter().rfind(|table| name.schema.is_none() && table.name == name.name);
+        let given = self.env.given.iter().find(|given| name.schema.is_none() && given.name == name.name);
         let (relation, columns) = match (common, catalog.find(name), sys::View::named(catalog, name)) {
+            (None, ..) if let Some(given) = given.filter(|_| at.is_none()) => {
+                let output = |(index, column): (usize, &Column)| Output {
+                    name: column.name.clone(),
+                    internal: index.to_string(),
+                };
+                (Relation::Given(given.clone()), visible(given.columns.iter().enumerate().map(output)))
+            }
             (None, Some(topic), _) => {
                 let column = |column| (same_name(&topic.schema.describe(column).name), column.slot().is_none());
                 (

@@ -327,6 +327,14 @@ impl Hooks {
             [Some(Interval), Some(Date)] => right = self.cast(right, Timestamp(None).into(), self.context, schema)?,
             _ => {}
         }
+        // DataFusion would turn the float into a decimal, which a large one does not fit.
+        match [&left, &right].map(|side| known_type(side, schema).filter(|ty| !ty.is_array).map(|ty| ty.scalar)) {
+            [Some(Float4 | Float8), Some(Numeric(_))] => {
+                right = self.cast(right, Float8.into(), self.context, schema)?
+            }
+            [Some(Numeric(_)), Some(Float4 | Float8)] => left = self.cast(left, Float8.into(), self.context, schema)?,
+            _ => {}
+        }
         // DataFusion would compare these in nanoseconds, which end in 2262, and in no zone.
         let rank =
             |ty: Type| [Date, Timestamp(None), Timestamptz(None)].iter().position(|kind| Type::of(*kind) == ty.bare());

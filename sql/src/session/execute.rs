@@ -14,7 +14,7 @@ use super::write::Dml;
 use super::{Session, TransactionStatus};
 use crate::dialect::{Ddl, Statement};
 use crate::error::ToSql;
-use crate::query::{self, Env, Results};
+use crate::query::{self, Env, Lookup, Results};
 use crate::semantics::Param;
 use crate::write::for_update;
 
@@ -42,7 +42,10 @@ impl Session {
         self.get_informed(statement, link).await?;
         match statement {
             Statement::Query(query) => {
-                let results = Box::pin(self.query(query, params, link)).await?;
+                let results = match self.look_up_again(prepared, &params, link).await? {
+                    Some(results) => results,
+                    None => Box::pin(self.query_and_keep(prepared, query, params, link)).await?,
+                };
                 Ok(Started::Rows(results, Tag::Counted("SELECT")))
             }
             Statement::Insert(insert) => self.write(prepared, Dml::Insert(insert), params, commits, link).await,
@@ -57,6 +60,9 @@ impl Session {
                         .map(Started::Done),
                     false => self.write(prepared, Dml::Modify(modify), params, commits, link).await,
                 }
+            }
+            Statement::WithLockingSubqueries(inner) => {
+                Box::pin(self.start_with_locking_subqueries(prepared, inner, params, commits, link)).await
             }
             // Boxed, so that the future of a plain INSERT stays small.
             _ => Box::pin(self.start_other(statement, params, commits, link)).await,
@@ -98,7 +104,9 @@ impl Session {
                 return self.copy(copy, params, link).await.map(|rows| Started::Done(format!("COPY {rows}")));
             }
             Statement::Ddl(ddl) => return self.ddl(ddl, commits, link).await.map(Started::Done),
-            Statement::Query(_) | Statement::Insert(_) | Statement::Modify(_) => unreachable!("`start` runs them"),
+            Statement::Query(_) | Statement::Insert(_) | Statement::Modify(_) | Statement::WithLockingSubqueries(_) => {
+                unreachable!("`start` runs them")
+            }
             Statement::Unsupported(error) => return Err(error.clone()),
             Statement::Transaction(command) => self.transaction_command(command).await?,
             Statement::Set { name, value, is_local, tag } => {
@@ -148,6 +156,31 @@ impl Session {
         Ok(Started::Done(tag.into()))
     }
 
+    /// Runs the lookup by key that a statement has kept, if that still serves.
+    async fn look_up_again(
+        &mut self,
+        prepared: &Prepared,
+        params: &Arc<[Param]>,
+        link: &mut Link<'_>,
+    ) -> Result<Option<Results>> {
+        let Some(lookup) = prepared.plans.lock().lookup.clone() else { return Ok(None) };
+        let env = self.query_env(params.clone(), link).await?;
+        if lookup.is_current(&env) { link.wait(lookup.run(&env, &mut self.txn().work.writes)).await } else { Ok(None) }
+    }
+
+    async fn query_and_keep(
+        &mut self,
+        prepared: &Prepared,
+        query: &Query,
+        params: Arc<[Param]>,
+        link: &mut Link<'_>,
+    ) -> Result<Results> {
+        if prepared.columns.is_some() && query.locks.is_empty() {
+            prepared.plans.lock().lookup = Lookup::recognize(&self.env(params.clone())?, query).map(Arc::new);
+        }
+        self.query(query, params, link).await
+    }
+
     pub(super) async fn query(&mut self, query: &Query, params: Arc<[Param]>, link: &mut Link<'_>) -> Result<Results> {
         if !query.locks.is_empty() {
             let env = self.write_env("SELECT FOR UPDATE", params)?;
@@ -165,7 +198,7 @@ impl Session {
     async fn query_env(&mut self, params: Arc<[Param]>, link: &mut Link<'_>) -> Result<Env> {
         if !std::mem::replace(&mut self.txn().has_queried, true) && self.settings.current.has_one_snapshot {
             self.txn().pinned =
-                Some(link.wait(query::pin_everything(&self.database, self.settings.current.patience)).await?);
+                Some(link.wait(Box::pin(query::pin_everything(&self.database, self.settings.current.patience))).await?);
         }
         self.env(params)
     }
@@ -179,12 +212,17 @@ impl Session {
     async fn ddl(&mut self, ddl: &Ddl, commits: bool, link: &mut Link<'_>) -> Result<String> {
         let database = self.database.clone();
         // TRUNCATE may wait for other transactions, and would hold all DDL up meanwhile.
-        let takes_turn = commits && !matches!(ddl, Ddl::Truncate(_) | Ddl::DeleteAll(_));
+        let removes_rows = matches!(ddl, Ddl::Truncate(_) | Ddl::DeleteAll(_));
+        let takes_turn = commits && !removes_rows;
         let _turn =
             if takes_turn { Some(link.wait(async { Ok(database.ddl_turn.lock().await) }).await?) } else { None };
         let is_alone = !self.txn().has_queried && !self.txn().is_script;
         for tries in 1.. {
-            let env = self.write_env("DDL", Arc::default())?;
+            let env = if removes_rows {
+                self.rows_env("TRUNCATE", Arc::default())
+            } else {
+                self.write_env("DDL", Arc::default())
+            }?;
             let tag = link.wait(self.txn().work.run(env, ddl)).await?;
             match if commits { self.commit().await.map(drop) } else { Ok(()) } {
                 // DDL on another node came first. In Postgres this statement would have waited for its lock.

@@ -9,6 +9,7 @@ mod portal;
 mod prepare;
 mod set;
 mod settings;
+mod subqueries;
 mod transaction;
 mod write;
 
@@ -30,8 +31,8 @@ use transaction::Txn;
 use crate::catalog::Catalog;
 use crate::database::Database;
 use crate::dialect;
-use crate::producers::Named;
-use crate::query::Env;
+use crate::producers::{Named, Produced};
+use crate::query::{Env, Given};
 use crate::semantics::Param;
 
 pub struct Identity {
@@ -54,6 +55,8 @@ pub struct Session {
     interrupt: Arc<Interrupt>,
     writer: Arc<Writer>,
     producer: Option<Arc<Named>>,
+    /// What the running statement's locking subqueries gave.
+    given: Vec<Arc<Given>>,
     notices: Notices,
     /// What RESET goes back to.
     initial: Arc<Settings>,
@@ -84,6 +87,7 @@ impl Session {
             identity: Arc::new(identity),
             interrupt,
             producer: None,
+            given: Vec::new(),
             notices: Notices::default(),
             settings: SettingScopes { current: initial.clone(), lasting: initial.clone() },
             initial,
@@ -154,6 +158,7 @@ impl Session {
         let (context, settings) = (self.context(), self.settings.current.clone());
         let txn = self.txn();
         txn.work.writes.set_patience(settings.patience);
+        let own_sequence = txn.work.produced.as_ref().and_then(Produced::next_sequence);
         let (edits, pinned) = (txn.work.edits.clone(), txn.pinned.clone());
         let committed =
             pinned.as_ref().map_or_else(|| self.database.committed(), |(committed, _)| Ok(committed.clone()))?;
@@ -168,6 +173,8 @@ impl Session {
             pinned: pinned.map(|(_, views)| views),
             notices: self.notices.clone(),
             producer: self.producer.clone(),
+            own_sequence,
+            given: self.given.clone(),
         })
     }
 }

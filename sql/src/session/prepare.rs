@@ -8,16 +8,24 @@ use parking_lot::Mutex;
 
 use super::client::Link;
 use super::set::{describe_set_config, set_config_calls};
-use super::write::Plans;
+use super::subqueries::unlocked;
 use super::{Client, Reply, Session};
 use crate::dialect::{self, Copy, CopySubject, Statement};
-use crate::query::{self, Env};
+use crate::query::{self, Env, Lookup};
 use crate::semantics::Param;
 use crate::write::{InsertPlan, ModifyPlan, for_update};
 
 // Types that drivers name for a parameter, and that Millrace has no column of.
 const UNKNOWN_OID: u32 = 705;
 const NAME_OID: u32 = 19;
+
+/// What a statement keeps from one run to the next. It has one of these at most.
+#[derive(Default)]
+pub(super) struct Plans {
+    pub insert: Option<Arc<InsertPlan>>,
+    pub modify: Option<Arc<ModifyPlan>>,
+    pub lookup: Option<Arc<Lookup>>,
+}
 
 pub(super) struct Prepared {
     /// None for an empty query.
@@ -105,7 +113,7 @@ impl Session {
         Ok(())
     }
 
-    async fn columns_of(&mut self, env: &Env, statement: &Statement) -> Result<Option<Arc<[Column]>>> {
+    pub(super) async fn columns_of(&mut self, env: &Env, statement: &Statement) -> Result<Option<Arc<[Column]>>> {
         Ok(match statement {
             Statement::Query(query) => Some(describe(env, query).await?),
             Statement::Explain { query, .. } => {
@@ -124,6 +132,7 @@ impl Session {
             Statement::Modify(modify) if !modify.is_bare_delete() => {
                 ModifyPlan::new(env, modify).await?.returning().map(|returning| returning.columns.clone())
             }
+            Statement::WithLockingSubqueries(inner) => Box::pin(self.columns_of(env, &unlocked(inner))).await?,
             Statement::Show(name) => Some(self.show(name.as_deref())?.columns),
             Statement::Execute { name, .. } => self.statement(name)?.columns.clone(),
             Statement::Unsupported(error) => return Err(error.clone()),

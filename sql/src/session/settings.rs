@@ -151,6 +151,13 @@ impl Known {
     }
 }
 
+/// A timeout for transactions.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limit {
+    pub length: Option<Duration>,
+    pub was_set: bool,
+}
+
 /// The values that were set, and what every statement needs of them, parsed.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -163,6 +170,8 @@ pub struct Settings {
     /// `lock_timeout`, for rows.
     pub lock_patience: Patience,
     pub statement_timeout: Option<Duration>,
+    pub idle_limit: Limit,
+    pub transaction_limit: Limit,
     pub is_read_only: bool,
     /// The transaction's level is above Read Committed.
     pub has_one_snapshot: bool,
@@ -178,6 +187,8 @@ impl Default for Settings {
             patience: FOREVER,
             lock_patience: Patience::Wait(FOREVER),
             statement_timeout: None,
+            idle_limit: Limit::default(),
+            transaction_limit: Limit::default(),
             is_read_only: false,
             has_one_snapshot: false,
         };
@@ -220,6 +231,9 @@ impl Settings {
         let micros = |name| self.duration(name).map_or(FOREVER, |timeout| timeout.as_micros() as Micros);
         (self.patience, self.lock_patience) = (micros("unavailable_timeout"), Patience::Wait(micros("lock_timeout")));
         self.statement_timeout = self.duration("statement_timeout");
+        let limit = |name| Limit { length: self.duration(name), was_set: self.given.contains_key(name) };
+        (self.idle_limit, self.transaction_limit) =
+            (limit("idle_in_transaction_session_timeout"), limit("transaction_timeout"));
         self.is_read_only = self.value("transaction_read_only") == "on";
         self.has_one_snapshot = !self.value("transaction_isolation").starts_with("read ");
     }
@@ -251,12 +265,8 @@ impl Settings {
         KNOWN.iter().map(|known| (known.name, self.value(&known.name.to_ascii_lowercase()), known.is_reported))
     }
 
-    pub fn was_set(&self, name: &str) -> bool {
-        self.given.contains_key(name)
-    }
-
     /// None for 0, which turns a timeout off.
-    pub fn duration(&self, name: &str) -> Option<Duration> {
+    fn duration(&self, name: &str) -> Option<Duration> {
         parse_millis(self.value(name)).filter(|millis| *millis > 0).map(Duration::from_millis)
     }
 

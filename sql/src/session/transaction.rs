@@ -8,6 +8,7 @@ use millrace_types::{Error, Result, SqlState};
 use tokio::time::Instant;
 
 use super::client::Deadline;
+use super::settings::Limit;
 use super::{Session, SettingScopes, Severity};
 use crate::catalog::Edits;
 use crate::ddl::Work;
@@ -135,14 +136,14 @@ impl Session {
     }
 
     /// The limits apply to a transaction that holds readers back or holds locks, and to any other only if the user set them.
-    fn limit(&self, setting: &str) -> Option<std::time::Duration> {
-        let (txn, settings) = (self.txn.as_ref()?, &self.settings.current);
-        (txn.work.writes.transaction().is_some() || settings.was_set(setting)).then(|| settings.duration(setting))?
+    fn limit(&self, limit: Limit) -> Option<std::time::Duration> {
+        let is_holding = self.txn.as_ref()?.work.writes.transaction().is_some();
+        limit.length.filter(|_| is_holding || limit.was_set)
     }
 
     pub(super) fn transaction_deadline(&self) -> Option<Deadline> {
         let error = || SqlState::TRANSACTION_TIMEOUT.error("terminating connection due to transaction_timeout");
-        Some((self.txn.as_ref()?.started + self.limit("transaction_timeout")?, error))
+        Some((self.txn.as_ref()?.started + self.limit(self.settings.current.transaction_limit)?, error))
     }
 
     /// When the session must end if its client says nothing from now on, and with what error.
@@ -151,7 +152,7 @@ impl Session {
             SqlState::IDLE_IN_TRANSACTION_TIMEOUT
                 .error("terminating connection due to idle_in_transaction_session_timeout")
         };
-        let idle = self.limit("idle_in_transaction_session_timeout").map(|limit| (Instant::now() + limit, error));
+        let idle = self.limit(self.settings.current.idle_limit).map(|limit| (Instant::now() + limit, error));
         idle.into_iter().chain(self.transaction_deadline()).min_by_key(|(at, _)| *at).map(|(at, error)| (at, error()))
     }
 

@@ -27,13 +27,6 @@ pub(super) enum Dml<'a> {
     Modify(&'a Modify),
 }
 
-/// The plans that a prepared statement keeps. It has one of the two.
-#[derive(Default)]
-pub(super) struct Plans {
-    insert: Option<Arc<InsertPlan>>,
-    modify: Option<Arc<ModifyPlan>>,
-}
-
 /// A statement whose rows are all in its transaction.
 struct Outcome<'a> {
     verb: &'static str,
@@ -65,7 +58,7 @@ impl Session {
         loop {
             let started = match statement {
                 Dml::Insert(insert) => self.insert(prepared, insert, params.clone(), commits, link).await,
-                Dml::Modify(modify) => Box::pin(self.modify(prepared, modify, params.clone(), commits, link)).await,
+                Dml::Modify(modify) => self.modify(prepared, modify, params.clone(), commits, link).await,
             };
             match started.map_err(|error| self.explain(error)) {
                 Err(error) if is_alone && tries < MAX_TRIES && error.state == SqlState::SERIALIZATION_FAILURE => {}
@@ -96,7 +89,7 @@ impl Session {
         let env = self.write_env(verb, params)?;
         if let Some(producer) = &env.producer {
             producer.check()?;
-            self.txn().work.produced.get_or_insert_with(|| Produced::new(producer.clone()));
+            self.txn().work.produced.get_or_insert_with(|| Produced::new(producer.clone())).unsequenced += 1;
         }
         Ok(env)
     }

@@ -123,7 +123,13 @@ impl View {
             }
             Self::Producers => {
                 let heads = producers::list(env).await?.into_iter();
-                heads.map(|(name, head)| vec![Some(name), text(head.epoch), text(head.next_sequence)]).collect()
+                let own =
+                    |name: &str| env.own_sequence.filter(|_| env.producer.as_ref().is_some_and(|it| it.name == name));
+                heads
+                    .map(|(name, head)| {
+                        vec![text(&name), text(head.epoch), text(own(&name).unwrap_or(head.next_sequence))]
+                    })
+                    .collect()
             }
             Self::Partitions | Self::Segments => self.partition_rows(env, &catalog).await?,
         })

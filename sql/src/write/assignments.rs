@@ -83,31 +83,29 @@ impl Assignments {
     }
 }
 
-/// Conditions that must all hold for a row.
+/// Conditions that must all hold for a row. Each sees only the rows that passed those before it, which may guard it.
 #[derive(Debug)]
-pub struct Conditions(pub RowExprs);
+pub struct Conditions(pub Vec<RowExprs>);
 
 impl Conditions {
-    /// None if there are none.
-    pub fn compile(env: &Env, relations: &Relations, exprs: &[&Expr]) -> Result<Option<Self>> {
-        if exprs.is_empty() {
-            return Ok(None);
-        }
-        let (items, truth) =
-            (exprs.iter().map(|expr| SelectItem::UnnamedExpr((*expr).clone())), Type::of(Scalar::Bool));
-        let compiled = RowExprs::compile(env, relations, items.collect(), &vec![truth; exprs.len()])?;
-        match compiled.columns.iter().find(|column| column.ty != truth) {
-            Some(other) => Err(SqlState::DATATYPE_MISMATCH
-                .error(format!("argument of WHERE must be type boolean, not type {}", other.ty.bare()))),
-            None => Ok(Some(Self(compiled))),
-        }
+    pub fn compile(env: &Env, relations: &Relations, exprs: &[&Expr]) -> Result<Self> {
+        let compile = |expr: &&Expr| {
+            let truth = Type::of(Scalar::Bool);
+            let compiled = RowExprs::compile(env, relations, vec![SelectItem::UnnamedExpr((*expr).clone())], &[truth])?;
+            match compiled.columns[0].ty {
+                ty if ty == truth => Ok(compiled),
+                other => Err(SqlState::DATATYPE_MISMATCH
+                    .error(format!("argument of WHERE must be type boolean, not type {}", other.bare()))),
+            }
+        };
+        exprs.iter().map(compile).collect::<Result<_>>().map(Self)
     }
 
-    /// The places of the rows that pass.
-    pub fn passing(&self, env: &Env, rows: &Rows) -> Result<Vec<usize>> {
-        const TRUE: &[u8] = &[0, 0, 0, 1, 1];
-        let verdicts = self.0.evaluate(env, rows)?;
-        let passes = |index: &usize| verdicts.get(*index)[2..].chunks(TRUE.len()).all(|verdict| verdict == TRUE);
-        Ok((0..rows.len()).filter(passes).collect())
+    pub fn passing(&self, env: &Env, rows: Rows) -> Result<Rows> {
+        const TRUE: &[u8] = &[0, 1, 0, 0, 0, 1, 1];
+        self.0.iter().try_fold(rows, |rows, condition| {
+            let verdicts = condition.evaluate(env, &rows)?;
+            Ok(rows.pick(&Vec::from_iter((0..rows.len()).filter(|index| verdicts.get(*index) == TRUE))))
+        })
     }
 }

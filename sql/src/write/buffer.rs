@@ -97,10 +97,6 @@ impl Writes {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.topics.is_empty()
-    }
-
     fn has_sent(&self) -> bool {
         self.transaction.as_ref().is_some_and(Transaction::has_sent)
     }

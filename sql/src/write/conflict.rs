@@ -21,7 +21,7 @@ pub enum Conflict {
 pub struct Upsert {
     pub(super) assignments: Assignments,
     pub(super) values: RowExprs,
-    pub(super) conditions: Option<Conditions>,
+    pub(super) conditions: Conditions,
 }
 
 fn check_target(topic: &Topic, target: &ConflictTarget) -> Result<()> {
@@ -64,8 +64,6 @@ impl Conflict {
 
     pub(super) fn exprs(&self) -> impl Iterator<Item = &RowExprs> {
         let upsert = if let Self::Update(upsert) = self { Some(upsert) } else { None };
-        upsert
-            .into_iter()
-            .flat_map(|upsert| upsert.conditions.iter().map(|conditions| &conditions.0).chain([&upsert.values]))
+        upsert.into_iter().flat_map(|upsert| upsert.conditions.0.iter().chain([&upsert.values]))
     }
 }

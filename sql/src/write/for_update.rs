@@ -12,6 +12,7 @@ use millrace_types::tuple::{self, Rows, RowsBuilder};
 use millrace_types::{Column, Error, Result, SqlState};
 
 use super::Writes;
+use super::locks::Pace;
 use super::modify::{identities, identity};
 use crate::catalog::Topic;
 use crate::dialect::{normalize, normalize_name};
@@ -43,8 +44,8 @@ fn target(env: &Env, query: &Query, of: Option<&ObjectName>) -> Result<(Arc<Topi
         return Err(refuse("with WITH, VALUES or UNION"));
     };
     let is_grouped = !matches!(&select.group_by, GroupByExpr::Expressions(groups, _) if groups.is_empty());
-    if is_grouped || select.distinct.is_some() || select.having.is_some() || bound.aggregates {
-        return Err(refuse("with DISTINCT, GROUP BY or aggregates"));
+    if is_grouped || select.distinct.is_some() || select.having.is_some() || bound.aggregates || bound.has_windows {
+        return Err(refuse("with DISTINCT, GROUP BY, aggregates or window functions"));
     }
     let mut factors = select
         .from
@@ -145,19 +146,18 @@ async fn run_planned(
         let mut fields = Vec::new();
         tuple::split_first(row, width, &mut fields).map(|()| output.push(fields))
     };
-    let mut unread = Rows::default();
-    while output.len() < wanted {
-        if unread.is_empty() {
-            let Some(rows) = results.rows.try_next().await? else { break };
-            unread = rows;
-        }
-        let count = unread.len().min(wanted - output.len());
-        let (rows, rest) = (unread.slice(0..count), unread.slice(count..unread.len()));
-        let (keys, offsets) = identities(&topic, &rows)?;
-        let found = writes.lock(env, &topic, Mode::Hold, patience, &keys).await?;
+    let (mut unread, mut pace) = (Rows::default(), Pace::START);
+    while output.len() < wanted
+        && let Some(rows) = results.next_at_most(&mut unread, pace.0.min(wanted - output.len())).await?
+    {
+        let (mut keys, offsets) = identities(&topic, &rows)?;
+        let (seen_keys, found) = (keys.clone(), writes.lock_seen(env, &topic, Mode::Hold, patience, &mut keys).await?);
+        pace.note(&found);
         for (index, (key, found)) in keys.into_iter().zip(found).enumerate() {
             match found.row {
-                Some(now) if now.row().offset == offsets[index] => keep(&mut output, rows.get(index))?,
+                Some(now) if key == seen_keys[index] && now.row().offset == offsets[index] => {
+                    keep(&mut output, rows.get(index))?
+                }
                 Some(now) if rechecked.insert(key.clone()) => {
                     let mut again = again.run_over(vec![(topic.log_of(&key).partition, now)]).await?;
                     while let Some(rows) = again.rows.try_next().await? {
@@ -168,7 +168,6 @@ async fn run_planned(
             }
         }
         memory.try_resize(output.byte_size()).sql()?;
-        unread = rest;
     }
     let rows = output.finish();
     Ok(Results::ready(&results.columns[..width], vec![rows.slice(offset.min(rows.len())..wanted.min(rows.len()))]))

@@ -17,6 +17,19 @@ use crate::error::ToSql;
 use crate::query::{self, Env};
 
 const ENTRY_BYTES: usize = 160;
+const LOCKED_BYTES: usize = 4 << 20;
+
+/// How many rows a statement locks at once. That brings them into memory, so it starts with few and goes by their size.
+pub(super) struct Pace(pub usize);
+
+impl Pace {
+    pub const START: Self = Self(16);
+
+    pub fn note(&mut self, found: &[Found]) {
+        let widest = found.iter().filter_map(|found| Some(found.row.as_ref()?.row().record.row.len())).max();
+        self.0 = (self.0 * 8).min(LOCKED_BYTES / (ENTRY_BYTES + widest.unwrap_or(0))).max(1);
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Own {
@@ -45,7 +58,7 @@ impl Writes {
         let placed = self.push(topic, topic.log_of(key).partition, Record { key: Some(key), ..record });
         let row = (!record.is_tombstone).then(|| Version::of(Row { offset: 0, timestamp: 0, record }));
         let versions = self.own.rows.entry((topic.id, key.clone())).or_insert_with(|| Vec::with_capacity(1));
-        versions.push(Found { row, own_batch: Some(placed.batch_number) });
+        versions.push(Found { row, own_batch: Some(placed.batch_number), epitaph: None });
         self.own.bytes += ENTRY_BYTES + key.len() + record.row.len() + record.headers.map_or(0, <[u8]>::len);
         placed
     }
@@ -94,6 +107,26 @@ impl Writes {
         } else {
             Ok(found)
         }
+    }
+
+    /// Locks rows that a snapshot showed. Where another transaction has given one a new key since, its key is changed
+    /// to that, and the row there is locked.
+    pub async fn lock_seen(
+        &mut self,
+        env: &Env,
+        topic: &Topic,
+        mode: Mode,
+        patience: Patience,
+        keys: &mut [Bytes],
+    ) -> Result<Vec<Found>> {
+        let mut all = self.lock(env, topic, mode, patience, keys).await?;
+        for (key, found) in keys.iter_mut().zip(&mut all) {
+            while let Some(new) = found.epitaph.take().filter(|_| found.own_batch.is_none()) {
+                *key = new;
+                *found = self.lock(env, topic, mode, patience, std::slice::from_ref(key)).await?.swap_remove(0);
+            }
+        }
+        Ok(all)
     }
 
     /// Waits for every transaction that has locked or written a row of the table, and keeps others out.

@@ -13,11 +13,13 @@ use millrace_types::tuple::{self, Rows, RowsBuilder};
 use millrace_types::{Column, Error, Result, SqlState, fixed};
 
 use super::assignments::{Assignments, Conditions};
+use super::locks::Pace;
 use super::table::Table;
 use super::{Layout, Producer, Writes, Written};
 use crate::catalog::Topic;
 use crate::dialect::{Modify, select_where};
 use crate::query::{self, Env, Input, KeyFilter, Repeatable, RowExprs};
+use crate::scan::Located;
 use crate::semantics::Binder;
 use crate::session::Settings;
 
@@ -25,7 +27,7 @@ use crate::session::Settings;
 #[derive(Debug)]
 struct ByKey {
     keys: KeyFilter,
-    conditions: Option<Conditions>,
+    conditions: Conditions,
     /// None for a DELETE.
     values: Option<RowExprs>,
 }
@@ -67,7 +69,7 @@ pub(super) fn identities(topic: &Topic, rows: &Rows) -> Result<(Vec<Bytes>, Vec<
 
 impl ByKey {
     fn new(env: &Env, topic: &Topic, modify: &Modify, assignments: &Assignments) -> Option<Self> {
-        let condition = modify.condition.as_ref().filter(|_| modify.others.is_empty())?;
+        let condition = modify.condition.as_ref().filter(|_| modify.others.is_empty() && modify.with.is_none())?;
         let (keys, rest) = KeyFilter::recognize(env, topic, modify.qualifier(), condition)?;
         let relations = [(modify.qualifier().to_owned(), Layout(topic).inputs(0))];
         let values = (!assignments.exprs.is_empty()).then(|| assignments.compile(env, &relations)).transpose().ok()?;
@@ -75,7 +77,7 @@ impl ByKey {
     }
 
     fn exprs(&self) -> impl Iterator<Item = &RowExprs> {
-        self.conditions.iter().map(|conditions| &conditions.0).chain(&self.values)
+        self.conditions.0.iter().chain(&self.values)
     }
 }
 
@@ -102,9 +104,15 @@ impl ModifyPlan {
             Self { producer, assignments, by_key, others: Vec::new(), returning: None, settings: env.settings.clone() };
         let mut relations = Vec::new();
         if plan.by_key.is_none() {
-            let mut from = Vec::new();
-            if !modify.others.is_empty() && !modify.returning.is_empty() {
-                from = Binder::new(env).bind(&*plan.query(modify)?, &plan.assignments.types())?.from.split_off(1);
+            let (mut bound, mut from) =
+                (Binder::new(env).bind(&*plan.query(modify)?, &plan.assignments.types())?, Vec::new());
+            if bound.has_windows {
+                return Err(
+                    SqlState::WINDOWING_ERROR.error(format!("window functions are not allowed in {}", modify.verb()))
+                );
+            }
+            if !modify.returning.is_empty() {
+                from = bound.from.split_off(1);
                 plan.others =
                     from.iter().flat_map(|(relation, names)| names.iter().map(|name| column(relation, name))).collect();
             }
@@ -128,7 +136,8 @@ impl ModifyPlan {
     fn query(&self, modify: &Modify) -> Result<Box<Query>> {
         let (topic, alias) = (self.topic(), modify.qualifier());
         let items = [&self.assignments.exprs[..], &self.others, &identity(topic, alias)].concat();
-        select_where(items, (&topic.name, alias), &modify.others, modify.condition.clone())
+        let query = select_where(items, (&topic.name, alias), &modify.others, modify.condition.clone())?;
+        Ok(Box::new(Query { with: modify.with.clone(), ..*query }))
     }
 
     pub fn topic(&self) -> &Arc<Topic> {
@@ -159,29 +168,44 @@ impl ModifyPlan {
     }
 
     async fn run_by_key(&self, table: &mut Table<'_>, by_key: &ByKey, mut keys: Vec<Bytes>) -> Result<()> {
-        let (env, topic, none) = (table.env, self.topic(), Rows::default());
+        let (env, topic, none, mut pace) = (table.env, self.topic(), Rows::default(), Pace::START);
         if table.writes.touches(topic.id) && by_key.exprs().any(|exprs| Layout(topic).has_places_in(exprs)) {
             table.writes.publish().await?;
         }
-        let passing = |rows: Rows| match &by_key.conditions {
-            Some(conditions) => conditions.passing(env, &rows).map(|places| rows.pick(&places)),
-            None => Ok(rows),
-        };
-        let mut old = none.clone();
+        let passing = |rows: &[Located]| by_key.conditions.passing(env, self.producer.laid_out(rows)?);
         // A row that fails the conditions is not locked, or waited for.
-        if by_key.conditions.is_some() || !topic.is_table() {
-            let seen =
-                query::look_up(env, table.writes, topic, &keys, false).await?.ok_or_else(|| query::changed(topic))?;
-            old = passing(self.producer.laid_out(&seen)?)?;
-            keys = old.iter().map(|row| table.key_of(row)).collect::<Result<_>>()?;
+        if !by_key.conditions.0.is_empty() || !topic.is_table() {
+            let seen = query::look_up(env, table.writes, topic, &keys, false).await?;
+            let seen = passing(&seen.ok_or_else(|| query::changed(topic))?)?;
+            if !topic.is_table() {
+                return table.delete(&seen, &none);
+            }
+            keys = seen.iter().map(|row| table.key_of(row)).collect::<Result<_>>()?;
         }
-        if topic.is_table() {
-            let found = table.lock(Mode::Update, &keys).await?;
-            old = passing(self.producer.laid_out(&table.located(keys.iter().zip(&found)))?)?;
+        if keys.len() > 1 {
+            keys.sort_by_cached_key(|key| (topic.log_of(key), key.clone()));
+            table.written.first_batch = self.assignments.changes_key.then(|| table.writes.close_all());
         }
-        let Some(values) = &by_key.values else { return table.delete(&old, &none) };
-        let new = self.assignments.apply(env, topic, &old, &values.evaluate(env, &old)?, &values.columns)?;
-        table.update(&old, &new, &none).await
+        let mut rest = &keys[..];
+        // With no key there is still one round, in which a bad constant fails.
+        loop {
+            let some = rest.split_off(..rest.len().min(pace.0)).unwrap_or_default();
+            let found = table.lock(Mode::Update, some).await?;
+            let old = passing(&table.located(some.iter().zip(&found).filter(|(_, found)| !table.written.has(found))))?;
+            match &by_key.values {
+                None => table.delete(&old, &none)?,
+                Some(values) => {
+                    let new =
+                        self.assignments.apply(env, topic, &old, &values.evaluate(env, &old)?, &values.columns)?;
+                    table.update(&old, &new, &none).await?
+                }
+            }
+            if rest.is_empty() {
+                return Ok(());
+            }
+            pace.note(&found);
+            table.writes.relieve().await?;
+        }
     }
 
     async fn run_query(&self, table: &mut Table<'_>, modify: &Modify) -> Result<()> {
@@ -189,16 +213,19 @@ impl ModifyPlan {
         let (again, mut results) = Repeatable::start(table.env, table.writes, topic, &query, &targets).await?;
         self.assignments.check(&results.columns)?;
         table.written.first_batch = Some(table.writes.close_all());
-        while let Some(rows) = results.rows.try_next().await? {
-            let (keys, offsets) = identities(topic, &rows)?;
-            let found = self.current(table, &keys).await?;
+        let (mut unread, mut pace) = (Rows::default(), Pace::START);
+        while let Some(rows) = results.next_at_most(&mut unread, pace.0).await? {
+            let (mut keys, seen) = identities(topic, &rows)?;
+            let (seen_keys, found) = (keys.clone(), self.current(table, &mut keys).await?);
             // A join can give a row many times, and only the first counts.
-            let mut seen = HashSet::new();
+            let mut met = HashSet::new();
             let wanted = |index: &usize| {
-                found[*index].row.is_some() && !table.written.has(&found[*index]) && seen.insert(&keys[*index])
+                found[*index].row.is_some() && !table.written.has(&found[*index]) && met.insert(&keys[*index])
             };
-            let is_same =
-                |index: &usize| found[*index].row.as_ref().is_some_and(|now| now.row().offset == offsets[*index]);
+            let is_same = |index: &usize| {
+                keys[*index] == seen_keys[*index]
+                    && found[*index].row.as_ref().is_some_and(|now| now.row().offset == seen[*index])
+            };
             let (same, changed): (Vec<usize>, Vec<usize>) = (0..keys.len()).filter(wanted).partition(is_same);
             let of = |index: &usize| (&keys[*index], &found[*index]);
             self.apply(table, same.iter().map(of), &rows.pick(&same), &results.columns).await?;
@@ -212,6 +239,7 @@ impl ModifyPlan {
                     self.apply(table, passed.into_iter(), &rows.pick(&places), &rechecked.columns).await?;
                 }
             }
+            pace.note(&found);
             table.writes.relieve().await?;
             tokio::task::coop::consume_budget().await;
         }
@@ -219,16 +247,22 @@ impl ModifyPlan {
     }
 
     /// The keys' latest state. Only a table has locks.
-    async fn current(&self, table: &mut Table<'_>, keys: &[Bytes]) -> Result<Vec<Found>> {
+    async fn current(&self, table: &mut Table<'_>, keys: &mut [Bytes]) -> Result<Vec<Found>> {
         let topic = self.topic();
         if topic.is_table() {
-            return table.lock(Mode::Update, keys).await;
+            return table
+                .writes
+                .lock_seen(table.env, topic, Mode::Update, table.env.settings.lock_patience, keys)
+                .await;
         }
         let rows =
             query::look_up(table.env, table.writes, topic, keys, true).await?.ok_or_else(|| query::changed(topic))?;
         let keyed = self.producer.laid_out(&rows)?.iter().map(|row| table.key_of(row)).collect::<Result<Vec<_>>>()?;
         let rows: HashMap<_, _> = keyed.into_iter().zip(rows).collect();
-        Ok(keys.iter().map(|key| Found { row: rows.get(key).map(|(_, row)| row.clone()), own_batch: None }).collect())
+        Ok(keys
+            .iter()
+            .map(|key| Found { row: rows.get(key).map(|(_, row)| row.clone()), ..Found::default() })
+            .collect())
     }
 
     /// Changes rows that were found, each as the query's row beside it says.

@@ -51,15 +51,16 @@ impl<'a> Table<'a> {
         found.filter_map(|(key, found)| Some((self.topic().log_of(key).partition, found.row.clone()?))).collect()
     }
 
-    /// A tombstone keeps only its key's columns.
-    fn push(&mut self, key: &Bytes, fields: &[Field<'_>], is_tombstone: bool) -> Placed {
+    /// A tombstone keeps only its key's columns. In place of headers it has the row's `new_key`, if it has one.
+    fn push(&mut self, key: &Bytes, fields: &[Field<'_>], is_tombstone: bool, new_key: Option<&[u8]>) -> Placed {
         let (topic, (headers, slots)) = (self.topic(), fields.split_last().unwrap_or((&None, &[])));
         let mut row = Vec::with_capacity(2 + slots.iter().map(|field| 4 + field.map_or(0, <[u8]>::len)).sum::<usize>());
         put_count(&mut row, slots.len());
         for (slot, field) in slots.iter().enumerate() {
             put_field(&mut row, field.filter(|_| !is_tombstone || topic.schema.key.contains(&slot)));
         }
-        let record = Record { key: Some(key), headers: headers.filter(|_| !is_tombstone), is_tombstone, row: &row };
+        let record =
+            Record { key: Some(key), headers: if is_tombstone { new_key } else { *headers }, is_tombstone, row: &row };
         match topic.is_table() {
             true => self.writes.push_locked(topic, key, record),
             false => self.writes.push(topic, topic.log_of(key).partition, record),
@@ -69,7 +70,7 @@ impl<'a> Table<'a> {
     /// Writes a row or its tombstone, and counts it. `others` goes with it to RETURNING.
     fn write(&mut self, key: &Bytes, row: &[u8], is_tombstone: bool, others: Option<&[u8]>) -> Result<()> {
         let fields = self.fields(row)?;
-        let placed = self.push(key, &fields, is_tombstone);
+        let placed = self.push(key, &fields, is_tombstone, None);
         self.written.add(fields.into_iter(), others, placed)
     }
 
@@ -151,10 +152,7 @@ impl<'a> Table<'a> {
                 Ok(())
             })?;
         }
-        let mut pairs = pairs.finish();
-        if let Some(conditions) = &upsert.conditions {
-            pairs = pairs.pick(&conditions.passing(self.env, &pairs)?);
-        }
+        let pairs = upsert.conditions.passing(self.env, pairs.finish())?;
         let values = upsert.values.evaluate(self.env, &pairs)?;
         let new = upsert.assignments.apply(self.env, self.topic(), &pairs, &values, &upsert.values.columns)?;
         self.update(&pairs, &new, &Rows::default()).await
@@ -173,7 +171,7 @@ impl<'a> Table<'a> {
                 {
                     return Err(self.duplicate(new));
                 }
-                self.push(&old_key, &self.fields(old)?, true);
+                self.push(&old_key, &self.fields(old)?, true, Some(&key));
             }
             self.write(&key, new, false, (!others.is_empty()).then(|| others.get(index)))?;
         }
