@@ -5,9 +5,11 @@ import statistics
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import cluster
+import groups
 import servers
 import tables
 import workloads
@@ -15,6 +17,7 @@ from servers import Server
 from workloads import Figures
 
 PARTS = ["insert", "commit", "bulk", "aggregate", "table", "large-table", "memory", "seek", "cluster"]
+PARTS += ["sink", "delivery", "members"]
 FILE_ROWS = 250_000
 COPIES = 8
 
@@ -59,6 +62,8 @@ def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], r
             compare(ours, theirs, rounds, lambda server: workloads.bulk(server, file, FILE_ROWS, COPIES))
         if "table" in parts:
             compare(ours, theirs, rounds, lambda server: tables.small(server, scratch, seconds))
+        if "sink" in parts:
+            compare(ours, theirs, rounds, lambda server: groups.payments(server, scratch, seconds))
         if "aggregate" in parts:
             for server in (ours, theirs):
                 server.sql("DROP TABLE IF EXISTS events")
@@ -75,6 +80,16 @@ def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], r
         workloads.write_copy_file(file, FILE_ROWS * COPIES)
         with servers.millrace(program, scratch / "millrace") as ours:
             alone(workloads.peak_memory(ours, file, FILE_ROWS * COPIES))
+    if "delivery" in parts:
+        with servers.millrace(program, scratch / "millrace") as ours:
+            load = partial(workloads.run_inserts, ours, scratch, seconds, 1)
+            alone(*(groups.delivery(ours, "one node", seconds, load) for _ in range(rounds)))
+        with servers.cluster(program, scratch / "cluster") as nodes:
+            load = partial(cluster.pgbench, nodes, scratch, seconds)
+            alone(*(groups.delivery(nodes.server(), "three replicas", seconds, load, 3) for _ in range(rounds)))
+    if "members" in parts:
+        with servers.millrace(program, scratch / "millrace") as ours:
+            alone(groups.rolling_restart(ours) | groups.idle(ours, seconds))
     if "cluster" in parts:
         with servers.cluster(program, scratch / "cluster") as nodes:
             alone(*(cluster.latency(nodes, scratch, seconds) for _ in range(rounds)))

@@ -52,22 +52,26 @@ def expect(what: str, got: object, wanted: object) -> None:
         raise SystemExit(f"{what}: got {got!r}, wanted {wanted!r}")
 
 
-def pgbench(server: Server, scratch: Path, script: str, seconds: int, variable: str) -> tuple[int, float]:
+def pgbench(server: Server, scratch: Path, script: str, seconds: int, variable: str, *more: str) -> tuple[int, float]:
     """How many times 32 connections ran the script, and at what rate."""
     file = scratch / "script.sql"
     file.write_text(script)
     flags = ["-n", "-M", "prepared", "-c", "32", "-j", "2", "-T", str(seconds), "-f", str(file), "-D", variable]
-    command = [str(POSTGRES_BIN / "pgbench"), *flags, server.url]
+    command = [str(POSTGRES_BIN / "pgbench"), *flags, *more, server.url]
     report = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     (done,), (rate,) = re.findall(r"actually processed: (\d+)", report), re.findall(r"tps = ([\d.]+)", report)
     return int(done), float(rate)
 
 
-def inserts(server: Server, scratch: Path, seconds: int, rows: int) -> Figures:
-    server.recreate("events", COLUMNS, TOPIC)
+def run_inserts(server: Server, scratch: Path, seconds: int, rows: int, *more: str) -> tuple[int, float]:
     keys = "".join(f"\\set id{row} random(1, 1000000000)\n" for row in range(rows))
     script = f"{keys}INSERT INTO events VALUES {', '.join(f'(:id{row}, :payload)' for row in range(rows))};"
-    done, rate = pgbench(server, scratch, script, seconds, f"payload={random_text().decode()}")
+    return pgbench(server, scratch, script, seconds, f"payload={random_text().decode()}", *more)
+
+
+def inserts(server: Server, scratch: Path, seconds: int, rows: int) -> Figures:
+    server.recreate("events", COLUMNS, TOPIC)
+    done, rate = run_inserts(server, scratch, seconds, rows)
     expect("rows inserted", server.sql("SELECT count(*) FROM events"), [(done * rows,)])
     server.settle()
     return {f"{rows}-row INSERT, 32 connections (commits/s)": rate}

@@ -5,6 +5,7 @@ mod cluster;
 mod concurrency;
 mod faults;
 mod formats;
+mod groups;
 mod limits;
 mod node;
 mod protocol;

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use crate::controller::{Controller, Metadata, Status};
 use crate::disk::Disk;
+use crate::group::Agents;
 use crate::log::Store;
 use crate::read::Holds;
 use crate::replica::{Link, Repairs};
@@ -56,6 +57,7 @@ pub struct Engine {
     pub(crate) owner: Owner,
     pub(crate) holds: Holds,
     pub(crate) indexer: Indexer,
+    pub(crate) agents: Agents,
     pub(crate) links: Mutex<BTreeMap<NodeId, Arc<Link>>>,
     pub(crate) repairs: Repairs,
     pub(crate) extension: OnceLock<Extension>,
@@ -88,6 +90,7 @@ impl Engine {
             coordinator: Default::default(),
             owner: Default::default(),
             holds: Default::default(),
+            agents: Default::default(),
             links: Default::default(),
             repairs: Default::default(),
             extension: Default::default(),

@@ -10,6 +10,7 @@ pub mod controller;
 pub mod disk;
 mod engine;
 mod error;
+pub mod group;
 mod ids;
 pub mod inspect;
 pub mod log;

@@ -1,4 +1,4 @@
-//! What a node does unasked: retention, checkpoints, and the conversion or compaction of the partitions that it leads.
+//! What a node does unasked: retention, checkpoints, sinks, and the conversion or compaction of the partitions that it leads.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use crate::database::Database;
 use crate::error::ToSql;
 use crate::peers::Question;
+use crate::sink;
 
 const TICK: Duration = Duration::from_millis(200);
 const COMPACTION_TICK: Duration = Duration::from_secs(1);
@@ -48,7 +49,7 @@ impl Background {
 }
 
 /// Leaders change and nodes are away as a matter of course, so that is no news.
-fn report(what: &str, error: &Error) {
+pub(crate) fn report(what: &str, error: &Error) {
     if [SqlState::INSUFFICIENT_RESOURCES, SqlState::OUTCOME_UNKNOWN].contains(&error.state) {
         tracing::debug!("{what}: {error}");
     } else {
@@ -67,6 +68,8 @@ impl Database {
             }
         }));
         drop(self.background.run(self.clone().keep_converting()));
+        drop(self.background.run(sink::supervise(self.clone())));
+        drop(self.background.run(sink::keep_expiring(self.clone())));
         let database = self.clone();
         drop(self.background.run(async move {
             loop {

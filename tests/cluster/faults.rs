@@ -16,9 +16,9 @@ enum Fate {
 }
 
 #[derive(Default)]
-struct Load {
-    is_over: AtomicBool,
-    acknowledged: [AtomicUsize; 3],
+pub struct Load {
+    pub is_over: AtomicBool,
+    pub acknowledged: [AtomicUsize; 3],
 }
 
 /// An odd number is a commit of a row to each of three partitions.
@@ -99,6 +99,34 @@ impl Load {
     }
 }
 
+impl Cluster {
+    /// Each fault lasts until the load has gone on without that node. Then it ends the load.
+    pub async fn fail_in_turn(&mut self, load: &Load, faults: impl IntoIterator<Item = (&str, usize)>) {
+        for (fault, index) in faults {
+            until_in_sync(&self.nodes[index].connect().await).await;
+            load.goes_on(0..3).await;
+            let node = &mut self.nodes[index];
+            match fault {
+                "pause" => node.signal(Signal::STOP),
+                "cut off" => self.is_cut_off[index].store(true, Ordering::Relaxed),
+                "stop" => assert!(node.stop(Signal::TERM).success(), "{}", node.log()),
+                _ => drop(node.stop(Signal::KILL)),
+            }
+            load.goes_on((0..3).filter(|other| *other != index)).await;
+            if fault == "wipe" {
+                std::fs::remove_dir_all(node.data()).unwrap();
+            }
+            match fault {
+                "pause" => node.signal(Signal::CONT),
+                "cut off" => self.is_cut_off[index].store(false, Ordering::Relaxed),
+                _ => node.start(),
+            }
+        }
+        load.goes_on(0..3).await;
+        load.is_over.store(true, Ordering::Relaxed);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn every_node_in_turn_fails_under_load_and_the_history_holds() {
     let (mut cluster, load) = (Cluster::new(), Arc::new(Load::default()));
@@ -111,28 +139,7 @@ async fn every_node_in_turn_fails_under_load_and_the_history_holds() {
     let reader = tokio::spawn(read(addresses, load.clone()));
 
     let faults = ["kill", "pause", "cut off"].into_iter().flat_map(|fault| [(fault, 0), (fault, 1), (fault, 2)]);
-    for (fault, index) in faults.chain([("stop", 0), ("wipe", 1), ("stop", 2)]) {
-        until_in_sync(&cluster.nodes[index].connect().await).await;
-        load.goes_on(0..3).await;
-        let node = &mut cluster.nodes[index];
-        match fault {
-            "pause" => node.signal(Signal::STOP),
-            "cut off" => cluster.is_cut_off[index].store(true, Ordering::Relaxed),
-            "stop" => assert!(node.stop(Signal::TERM).success(), "{}", node.log()),
-            _ => drop(node.stop(Signal::KILL)),
-        }
-        load.goes_on((0..3).filter(|other| *other != index)).await;
-        if fault == "wipe" {
-            std::fs::remove_dir_all(node.data()).unwrap();
-        }
-        match fault {
-            "pause" => node.signal(Signal::CONT),
-            "cut off" => cluster.is_cut_off[index].store(false, Ordering::Relaxed),
-            _ => node.start(),
-        }
-    }
-    load.goes_on(0..3).await;
-    load.is_over.store(true, Ordering::Relaxed);
+    cluster.fail_in_turn(&load, faults.chain([("stop", 0), ("wipe", 1), ("stop", 2)])).await;
     let fates: Vec<Vec<Fate>> = futures::future::try_join_all(writers).await.unwrap();
     assert!(reader.await.unwrap() > 10);
 

@@ -1,6 +1,7 @@
 //! Clusters of real processes. Each node reaches each other one through a relay of its own, which a test can stall.
 
 mod faults;
+mod groups;
 mod statements;
 mod tables;
 
@@ -91,7 +92,7 @@ impl Cluster {
 }
 
 /// Asks until the answer is as expected, for a minute at most.
-async fn eventually(client: &Client, sql: &str, expected: &str) {
+pub async fn eventually(client: &Client, sql: &str, expected: &str) {
     let deadline = Instant::now() + Duration::from_secs(60);
     loop {
         let answer = query(client, sql).await.map(|rows| rows.concat().join(" "));

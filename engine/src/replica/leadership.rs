@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use tokio::sync::watch;
+
 use super::Link;
 use crate::controller::{InSyncChange, Nodes, Partition, Replication};
+use crate::group::Roster;
 use crate::table::Locks;
 use crate::{Epoch, Incarnation, LogId, Micros, NodeId, Position};
 
@@ -41,6 +44,9 @@ pub(crate) struct Leadership {
     pub is_unclean: bool,
     pub followers: Vec<Follower>,
     pub locks: Locks,
+    /// Of a group's log, once it has been asked about.
+    pub roster: Option<Roster>,
+    pub roster_changed: watch::Sender<()>,
     version: u64,
     settings: Replication,
 }
@@ -64,6 +70,8 @@ impl Leadership {
             is_unclean: partition.is_unclean,
             followers: links.map(follower).collect(),
             locks: Locks::default(),
+            roster: None,
+            roster_changed: Default::default(),
             version: partition.version,
             settings: Replication::of(1),
         }

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Lane;
+use crate::group::Report;
 use crate::log::{Outcome, Scan};
 use crate::read::Look;
 use crate::replica::{Append, Part};
@@ -59,6 +60,8 @@ pub(crate) enum Request {
     Holds,
     /// Gives the node's `OpenTransaction`s.
     OpenTransactions,
+    /// Gives the `Report` of the node's members of a group.
+    Members(TopicId),
     /// Has the node end the transactions of ended incarnations now.
     Resolve,
     /// Keeps new transactions out of the topics for this long.
@@ -81,6 +84,10 @@ pub(crate) enum Op {
     AwaitRelease(Blocker, Micros),
     /// Frees what a transaction locked, or wrote, under these numbers.
     Undo(TxnId, Range<u32>),
+    /// For a group's log. Gives `Grants`, once there are new ones or after this long.
+    Report(Arc<Report>, Micros),
+    /// Gives its `Owner`s.
+    Owners,
     /// Gives a `Sight`.
     Look(Look),
     /// This and the next two are for the transaction log. Gives the commit number.

@@ -90,6 +90,7 @@ impl Engine {
             // Until it has joined, the transactions of its last run may still be decided.
             Request::OpenTransactions if !self.has_joined() => now::<()>(Err(starting())),
             Request::OpenTransactions => now(Ok(self.owner.open_transactions())),
+            Request::Members(group) => now(Ok(self.report(group))),
             Request::Resolve => later(async move { engine.resolve_abandoned().await }),
             Request::Bar(topics, length) => {
                 self.owner.bar(&topics, self.runtime.steady() + length);
@@ -121,6 +122,8 @@ impl Engine {
             Op::Undo(txn, numbers) => now(self.lead(log, epoch, |_, tail| {
                 self.locks(log, tail, epoch, *txn, None).map(|locks| locks.undo(*txn, numbers.clone()))
             })),
+            Op::Report(report, wait) => later(engine.hear_agent(from, log, epoch, report.clone(), *wait)),
+            Op::Owners => later(engine.owners_here(log, epoch)),
             Op::Roll => then(self.roll(log, epoch), |published| published.wait()),
             &Op::Look(look) => later(async move { engine.look(from, log, epoch, look).await }),
             Op::Decide(decide) => {

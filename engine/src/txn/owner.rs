@@ -54,7 +54,7 @@ impl Default for Owner {
 
 impl Owner {
     /// Greater than any before it from this node.
-    pub(super) fn next_number(&self, incarnation: Incarnation) -> u64 {
+    pub(crate) fn next_number(&self, incarnation: Incarnation) -> u64 {
         incarnation.unique(self.count.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
@@ -144,7 +144,7 @@ impl Engine {
         join_all(logs.into_iter().map(mark)).await;
     }
 
-    pub(super) async fn wait_for_incarnation(self: &Arc<Self>, patience: Micros) -> Result<Incarnation> {
+    pub(crate) async fn wait_for_incarnation(self: &Arc<Self>, patience: Micros) -> Result<Incarnation> {
         loop {
             match self.incarnation() {
                 Some(incarnation) => return Ok(incarnation),

@@ -1,5 +1,6 @@
 //! Topics as SQL sees them: the engine's metadata with each schema parsed, and a transaction's own changes on top.
 
+mod group;
 pub mod options;
 mod schema;
 
@@ -7,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub use group::{Dedup, Group, OnExpired, Sink};
 use millrace_engine::controller::{self, Change, Metadata};
 use millrace_engine::{LogId, TopicId, partition_for_key};
 use millrace_types::{Column, Error, Result, SqlState};
@@ -65,6 +67,23 @@ impl Topic {
     /// The partitions in turn, for rows with no key.
     pub fn next_partition(&self) -> u32 {
         self.batches_without_key.fetch_add(1, Ordering::Relaxed) % self.config.partitions
+    }
+
+    /// The topic as it is now, unless it has lost one of the slots that a read gives.
+    pub fn as_now(self: &Arc<Self>, catalog: &Committed, slots: impl Iterator<Item = usize>) -> Result<Arc<Self>> {
+        let topic = match catalog.get(self.id) {
+            Some(topic) => topic,
+            None if catalog.metadata.is_gone(self.id) => {
+                return Err(SqlState::UNDEFINED_TABLE.error(format!("topic \"{}\" was dropped", self.name)));
+            }
+            None => self,
+        };
+        match slots.filter_map(|slot| topic.schema.slots.get(slot)).find(|column| column.is_dropped) {
+            Some(column) => {
+                Err(SqlState::UNDEFINED_COLUMN.error(format!("column \"{}\" was dropped during the read", column.name)))
+            }
+            None => Ok(topic.clone()),
+        }
     }
 
     pub fn describe(&self, columns: &[ColumnRef]) -> Vec<Column> {
@@ -165,7 +184,12 @@ pub struct Catalog {
 impl Catalog {
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         let unedited = self.committed.topics().filter(|topic| self.shows(topic));
-        unedited.chain(self.edits.topics())
+        unedited.chain(self.edits.topics().filter(|topic| !topic.name.starts_with(INTERNAL)))
+    }
+
+    /// Millrace's own tables too.
+    pub fn get(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.edits.0.get(&id).map_or_else(|| self.committed.get(id), |edit| edit.topic.as_ref())
     }
 
     fn shows(&self, committed: &Topic) -> bool {
@@ -179,7 +203,7 @@ impl Catalog {
     }
 
     pub fn named(&self, name: &str) -> Option<&Arc<Topic>> {
-        let edited = self.edits.topics().find(|topic| topic.name == name);
+        let edited = self.edits.topics().find(|topic| topic.name == name && !name.starts_with(INTERNAL));
         edited.or_else(|| self.committed.named(name).filter(|topic| self.shows(topic)))
     }
 

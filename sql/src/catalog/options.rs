@@ -1,10 +1,12 @@
 //! The options of `CREATE TOPIC … WITH` and `ALTER TOPIC … SET`.
 
+use millrace_engine::Micros;
 use millrace_engine::controller::{Cleanup, Metadata, Replication, TopicConfig};
 use millrace_engine::log::Compression;
-use millrace_types::{Context, Result, Scalar, SqlState, parse_text};
+use millrace_types::{Context, Error, Result, Scalar, SqlState, parse_text};
 
 use super::Schema;
+use crate::dialect::TopicOption;
 use crate::units::{parse_bytes, parse_duration};
 
 const MAX_PARTITIONS: u32 = 16_384;
@@ -23,6 +25,16 @@ pub fn parse_bool(text: &str) -> Option<bool> {
 pub fn defaults(metadata: &Metadata) -> TopicConfig {
     let controllers = metadata.cluster.as_ref().map_or(1, |cluster| cluster.controllers.len());
     TopicConfig { replication: Replication::of(controllers.min(3) as u32), ..TopicConfig::default() }
+}
+
+/// For one of Millrace's own tables.
+pub fn internal(metadata: &Metadata) -> TopicConfig {
+    TopicConfig {
+        cleanup: Cleanup::Compact,
+        compression: Compression::Lz4,
+        segment_bytes: 8 << 20,
+        ..defaults(metadata)
+    }
 }
 
 /// Checks the options that depend on each other, on the kind of topic, or on the cluster.
@@ -51,6 +63,37 @@ pub fn check(config: &TopicConfig, schema: &Schema, metadata: &Metadata) -> Resu
     Err(SqlState::INVALID_PARAMETER_VALUE.error(fault))
 }
 
+pub fn parsed<T>(
+    name: &str,
+    value: Option<&str>,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<Option<T>> {
+    let invalid =
+        |value| SqlState::INVALID_PARAMETER_VALUE.error(format!("invalid value for option \"{name}\": \"{value}\""));
+    value.map(|value| parse(value).ok_or_else(|| invalid(value).with_hint(format!("It takes {expected}.")))).transpose()
+}
+
+/// A bare number would be seconds to Postgres and milliseconds to Kafka, so it is refused.
+pub fn time(name: &str, value: Option<&str>) -> Result<Option<Micros>> {
+    let has_unit = |text: &str| text.trim().parse::<f64>().map_or(true, |number| number == 0.0);
+    parsed(name, value, "a length of time with a unit, such as '7 days'", |text| {
+        parse_duration(text).filter(|_| has_unit(text))
+    })
+}
+
+pub fn unrecognized(name: &str) -> Error {
+    SqlState::INVALID_PARAMETER_VALUE.error(format!("unrecognized parameter \"{name}\""))
+}
+
+pub fn check_distinct(given: &[TopicOption]) -> Result<()> {
+    let repeats = |index: &usize| given[..*index].iter().any(|(earlier, _)| *earlier == given[*index].0);
+    (0..given.len()).find(repeats).map_or(Ok(()), |index| {
+        Err(SqlState::INVALID_PARAMETER_VALUE
+            .error(format!("parameter \"{}\" specified more than once", given[index].0)))
+    })
+}
+
 /// Sets an option, or with no value, resets it.
 pub fn apply(
     config: &mut TopicConfig,
@@ -59,26 +102,7 @@ pub fn apply(
     name: &str,
     value: Option<&str>,
 ) -> Result<()> {
-    fn parsed<T>(
-        name: &str,
-        value: Option<&str>,
-        expected: &str,
-        parse: impl FnOnce(&str) -> Option<T>,
-    ) -> Result<Option<T>> {
-        let invalid = |value| {
-            SqlState::INVALID_PARAMETER_VALUE.error(format!("invalid value for option \"{name}\": \"{value}\""))
-        };
-        value
-            .map(|value| parse(value).ok_or_else(|| invalid(value).with_hint(format!("It takes {expected}."))))
-            .transpose()
-    }
-    // A bare number would be seconds to Postgres and milliseconds to Kafka, so it is refused.
-    let has_unit = |text: &str| text.trim().parse::<f64>().map_or(true, |number| number == 0.0);
-    let time = || {
-        parsed(name, value, "a length of time with a unit, such as '7 days'", |text| {
-            parse_duration(text).filter(|_| has_unit(text))
-        })
-    };
+    let time = || time(name, value);
     let flag = || parsed(name, value, "true or false", parse_bool);
     let count = || parsed(name, value, "a number from 1", |text| text.parse::<u32>().ok().filter(|count| *count > 0));
     let replication = &mut config.replication;
@@ -124,13 +148,13 @@ pub fn apply(
         }
         "tombstone_retention" => config.tombstone_retention = time()?.unwrap_or(default.tombstone_retention),
         "ttl" => config.ttl = time()?,
-        _ => return Err(SqlState::INVALID_PARAMETER_VALUE.error(format!("unrecognized parameter \"{name}\""))),
+        _ => return Err(unrecognized(name)),
     }
     Ok(())
 }
 
 /// A name in the list is matched as written, then in lower case. It may be quoted.
-fn key_slots(schema: &Schema, list: &str) -> Result<Vec<usize>> {
+pub fn key_slots(schema: &Schema, list: &str) -> Result<Vec<usize>> {
     let mut slots = Vec::new();
     for name in list.split(',').map(|name| name.trim().trim_matches('"')) {
         let found =

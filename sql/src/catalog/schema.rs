@@ -8,6 +8,8 @@ use millrace_types::tuple::{Field, put_field};
 use millrace_types::{Column, Scalar, Type};
 use serde::{Deserialize, Serialize};
 
+use super::Group;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
     /// Counts changes to the slots. Each batch records the one that it was written with.
@@ -17,6 +19,9 @@ pub struct Schema {
     /// The name of the constraint that makes the key unique, and so the topic a table.
     pub unique: Option<String>,
     pub checks: Vec<Check>,
+    /// It is this group's table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +86,20 @@ fn canonical(float: &[u8]) -> &[u8] {
 }
 
 impl Schema {
+    /// For one of Millrace's own tables, whose key is its first columns.
+    pub fn internal(columns: &[(&str, Scalar)], key_columns: usize) -> Self {
+        let column = |(name, scalar): &(&str, Scalar)| ColumnDef {
+            name: (*name).into(),
+            ty: (*scalar).into(),
+            not_null: false,
+            default: None,
+            missing: None,
+            is_dropped: false,
+        };
+        let (slots, key) = (columns.iter().map(column).collect(), (0..key_columns).collect());
+        Self { slots, key, unique: Some("key".into()), ..Self::default() }
+    }
+
     /// What `*` stands for.
     pub fn user_columns(&self) -> Vec<ColumnRef> {
         self.slots

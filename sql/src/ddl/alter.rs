@@ -97,12 +97,8 @@ impl Draft {
         let (metadata, mut given, key) = (&env.catalog.committed.metadata, given.to_vec(), self.schema.key.clone());
         // The default of `min_in_sync` follows from it.
         given.sort_by_key(|(name, _)| name != "replicas");
-        for (index, (name, value)) in given.iter().enumerate() {
-            if given[..index].iter().any(|(earlier, _)| earlier == name) {
-                return Err(
-                    SqlState::INVALID_PARAMETER_VALUE.error(format!("parameter \"{name}\" specified more than once"))
-                );
-            }
+        options::check_distinct(&given)?;
+        for (name, value) in &given {
             options::apply(
                 &mut self.stored.config,
                 &mut self.schema,

@@ -2,19 +2,24 @@
 //! edits to the controller.
 
 mod alter;
+mod dependents;
+mod groups;
 mod key;
+mod sinks;
 
 use std::sync::Arc;
 
 use alter::Draft;
+pub use groups::group_arguments;
 use millrace_engine::LogId;
 use millrace_engine::controller::{self, Reservation};
 use millrace_engine::txn::Acks;
 use millrace_types::{Error, Result, SqlState};
 
-use crate::catalog::{Edits, INTERNAL, PUBLIC, Schema, Topic, options};
+use crate::catalog::{Catalog, Edits, INTERNAL, PUBLIC, Schema, Topic, options};
 use crate::dialect::{Ddl, Definition, Name};
 use crate::error::ToSql;
+use crate::groups::Acked;
 use crate::producers::Produced;
 use crate::query::Env;
 use crate::session::Severity;
@@ -28,6 +33,7 @@ pub struct Work {
     pub reservations: Vec<Reservation>,
     /// Set by the first write of a session that has a producer's name.
     pub produced: Option<Produced>,
+    pub acked: Vec<Acked>,
 }
 
 /// Turns an error into a notice, under IF EXISTS or IF NOT EXISTS.
@@ -57,32 +63,39 @@ impl Work {
             Ddl::Create { noun, name, if_not_exists, definition } => {
                 match env.catalog.named(&name.name).filter(|_| env.catalog.looks_in(name, PUBLIC)) {
                     Some(_) => skip_if(&env, *if_not_exists, already_exists(&name.name))?,
-                    None => self.create(&env, name, definition).await?,
+                    None => self.create(&env, name, definition).await.map(drop)?,
                 }
                 Ok(format!("CREATE {noun}"))
             }
-            Ddl::Alter { noun, name, if_exists, actions } => {
+            Ddl::Alter { noun, name, if_exists, actions, cascades } => {
                 match env.catalog.topic(name) {
-                    Ok(topic) => self.alter(env, topic, actions).await?,
+                    Ok(topic) => {
+                        self.alter(env.clone(), topic.clone(), actions).await?;
+                        self.check_sinks(&env, &topic, *cascades).await?
+                    }
                     Err(error) => skip_if(&env, *if_exists && error.state == SqlState::UNDEFINED_TABLE, error)?,
                 }
                 Ok(format!("ALTER {noun}"))
             }
-            Ddl::Drop { noun, names, if_exists } => {
+            Ddl::Drop { noun, names, if_exists, cascades } => {
                 for name in names {
                     match env.catalog.topic(name) {
-                        Ok(topic) => self.edits.put(topic.id, Some(&topic), None),
+                        Ok(topic) => {
+                            self.drop_dependents(&env, &topic, *cascades)?;
+                            self.edits.put(topic.id, Some(&topic), None)
+                        }
                         Err(error) => skip_if(&env, *if_exists && error.state == SqlState::UNDEFINED_TABLE, error)?,
                     }
                 }
                 Ok(format!("DROP {noun}"))
             }
+            Ddl::Group(kind, ddl) => Box::pin(self.run_group(env, *kind, ddl)).await,
             Ddl::Truncate(names) => self.truncate(&env, names).await.map(|_| "TRUNCATE TABLE".into()),
             Ddl::DeleteAll(name) => Ok(format!("DELETE {}", self.truncate(&env, std::slice::from_ref(name)).await?)),
         }
     }
 
-    async fn create(&mut self, env: &Env, name: &Name, definition: &Definition) -> Result<()> {
+    async fn create(&mut self, env: &Env, name: &Name, definition: &Definition) -> Result<Arc<Topic>> {
         let Definition { columns, checks, keys, options } = definition;
         match name.schema.as_deref() {
             _ if env.catalog.looks_in(name, PUBLIC) => {}
@@ -105,12 +118,22 @@ impl Work {
             .try_for_each(|check| draft.add_check(env, check))?;
         draft.set_key(keys)?;
         draft.set_options(env, options)?;
+        self.add(env, draft).await
+    }
+
+    /// `env` with what this transaction has changed so far.
+    fn edited(&self, env: &Env) -> Env {
+        Env { catalog: Catalog { edits: self.edits.clone(), ..env.catalog.clone() }, ..env.clone() }
+    }
+
+    async fn add(&mut self, env: &Env, mut draft: Draft) -> Result<Arc<Topic>> {
         let reservation =
             env.database.engine.reserve_topic(draft.stored.config.clone(), env.settings.patience).await.sql()?;
         draft.stored.id = reservation.id;
-        self.edits.put(reservation.id, None, Some(draft.finish()));
+        let topic = draft.finish();
+        self.edits.put(topic.id, None, Some(topic.clone()));
         self.reservations.push(reservation);
-        Ok(())
+        Ok(topic)
     }
 
     /// Moves each partition's start to its end, at a moment when no other transaction has rows on both sides.
@@ -167,6 +190,9 @@ impl Work {
         });
         let (tightened, mut changes): (Vec<_>, _) = (tightened.collect(), self.edits.changes());
         self.writes.check_topics(committed, &self.edits)?;
+        if !changes.is_empty() {
+            dependents::check_groups(&self.edited(env).catalog, &self.edits)?;
+        }
         if !tightened.is_empty() {
             Box::pin(self.writes.prepare(std::mem::take(&mut changes))).await?;
         }
@@ -178,6 +204,11 @@ impl Work {
 }
 
 impl Draft {
+    fn internal(env: &Env, name: String, schema: Schema) -> Self {
+        let config = options::internal(&env.catalog.committed.metadata);
+        Self { stored: controller::Topic { name, config, ..Default::default() }, schema }
+    }
+
     fn of(topic: &Topic) -> Self {
         Self { stored: controller::Topic::clone(&topic.stored), schema: topic.schema.clone() }
     }

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use millrace_types::{Error, Result, SqlState};
 
 use super::grammar::Grammar;
-use super::parser::is_word;
+use super::parser::{is_word, normalize};
 use crate::error::ToSql;
 
 const LABEL_QUOTE: char = '`';
@@ -20,6 +20,7 @@ pub enum Start {
     Latest,
     Offset(Expr),
     Timestamp(Expr),
+    Group { name: String, member: Option<Box<Expr>>, peek: bool },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +49,14 @@ impl At {
                 "latest" => at.start = Start::Latest,
                 "offset" => at.start = Start::Offset(exprs.next()?.clone()),
                 "timestamp" => at.start = Start::Timestamp(exprs.next()?.clone()),
+                "group" => {
+                    let Expr::Identifier(name) = exprs.next()? else { return None };
+                    at.start = Start::Group { name: normalize(name), member: None, peek: false };
+                }
+                "member" if let Start::Group { member, .. } = &mut at.start => {
+                    *member = exprs.next().cloned().map(Box::new)
+                }
+                "peek" if let Start::Group { peek, .. } = &mut at.start => *peek = true,
                 "wait" => at.wait = exprs.next().cloned(),
                 "follow" => at.follow = true,
                 _ => {}
@@ -55,6 +64,10 @@ impl At {
         }
         at
     }
+}
+
+pub fn is_group_label(token: &Token) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style == Some(LABEL_QUOTE) && word.value == "group")
 }
 
 fn start_word(token: &Token) -> Option<&'static str> {
@@ -70,6 +83,8 @@ pub fn rewrite(tokens: Vec<TokenWithSpan>, max_nesting: usize) -> Result<Vec<Tok
     let mut parser = grammar.parser(tokens, max_nesting);
     // For each open bracket, whether a relation may follow a comma there.
     let mut in_from = vec![false];
+    // The `AT` after a new sink's own FROM belongs to that statement.
+    let mut is_sink_source = false;
     loop {
         let token = parser.next_token();
         let here = in_from.len() - 1;
@@ -82,7 +97,10 @@ pub fn rewrite(tokens: Vec<TokenWithSpan>, max_nesting: usize) -> Result<Vec<Tok
             Token::SemiColon => in_from = vec![false],
             Token::Word(word) if word.quote_style.is_none() => {
                 use Keyword::*;
+                is_sink_source |=
+                    is_word(&token.token, "sink") && out.last().is_some_and(|last| is_word(&last.token, "create"));
                 match word.keyword {
+                    FROM if std::mem::take(&mut is_sink_source) => {}
                     FROM => in_from[here] |= !out.last().is_some_and(|last| is_word(&last.token, "distinct")),
                     USING => in_from[here] = true,
                     SELECT | WHERE | GROUP | HAVING | WINDOW | ORDER | VALUES | RETURNING => in_from[here] = false,
@@ -119,6 +137,14 @@ fn follows_relation(mut before: &[TokenWithSpan], in_from: bool) -> bool {
     }
 }
 
+/// So that a name which is also a function's, or a keyword, stays a name.
+fn quoted(name: TokenWithSpan) -> TokenWithSpan {
+    match &name.token {
+        Token::Word(word) => TokenWithSpan::wrap(Token::make_word(&normalize(&word.to_ident(name.span)), Some('"'))),
+        _ => name,
+    }
+}
+
 fn rewrite_clause(parser: &mut Parser<'_>, out: &mut Vec<TokenWithSpan>) -> Result<()> {
     let label =
         |separator: Token, word: &str| [separator, Token::make_word(word, Some(LABEL_QUOTE))].map(TokenWithSpan::wrap);
@@ -130,12 +156,23 @@ fn rewrite_clause(parser: &mut Parser<'_>, out: &mut Vec<TokenWithSpan>) -> Resu
         Ok::<_, Error>(())
     };
     let start = start_word(&parser.next_token().token).unwrap_or_default();
-    if start == "group" {
-        return Err(Error::unsupported("AT GROUP", "Keep your own offsets, and read with AT OFFSET."));
-    }
     out.extend(label(Token::LParen, start));
     if matches!(start, "offset" | "timestamp") {
         copy_expr(parser, out)?;
+    }
+    if start == "group" {
+        let name = parser.next_token();
+        if !matches!(name.token, Token::Word(_)) {
+            return Err(SqlState::SYNTAX_ERROR.error("AT GROUP takes a group's name"));
+        }
+        out.extend([TokenWithSpan::wrap(Token::Comma), quoted(name)]);
+        if let Some(word) = ["member", "peek"].into_iter().find(|word| is_word(&parser.peek_token_ref().token, word)) {
+            parser.advance_token();
+            out.extend(label(Token::Comma, word));
+            if word == "member" {
+                copy_expr(parser, out)?;
+            }
+        }
     }
     let next =
         |parser: &Parser<'_>| ["wait", "follow"].into_iter().find(|word| is_word(&parser.peek_token_ref().token, word));

@@ -7,20 +7,25 @@ use millrace_types::{Error, Result, SqlState};
 use super::parser::{Parser, unknown_statement};
 use super::{Alteration, CheckSpec, ColumnSpec, Ddl, Definition, KeySpec, TopicOption};
 
-const OTHER_OBJECTS: &str = "aggregate cast collation consumer database default domain extension foreign function global \
+const OTHER_OBJECTS: &str = "aggregate cast collation database default domain extension foreign function global \
     group index local materialized node operator or policy procedure publication recursive role rule schema sequence \
-    server sink source statistics subscription system tablespace temp temporary trigger type unique unlogged user view";
+    server source statistics subscription system tablespace temp temporary trigger type unique unlogged user view";
 
 const OTHER_CONSTRAINTS: &str = "references foreign generated collate like";
 
 impl Parser<'_> {
     pub fn ddl(&mut self, verb: &str) -> Result<Ddl> {
+        if verb != "truncate"
+            && let Some(ddl) = self.group_ddl(verb)?
+        {
+            return Ok(ddl);
+        }
         let noun = self.eat_any(&["TOPIC", "TABLE"]);
         if verb == "truncate" {
             self.eat("only");
             let names = self.list(Self::name)?;
             self.eat_any(&["restart identity", "continue identity"]);
-            self.eat_any(&["cascade", "restrict"]);
+            self.cascades();
             return Ok(Ddl::Truncate(names));
         }
         let Some(noun) = noun else {
@@ -37,11 +42,16 @@ impl Parser<'_> {
         let if_exists = self.eat("if exists");
         if verb == "drop" {
             let names = self.list(Self::name)?;
-            self.eat_any(&["cascade", "restrict"]);
-            return Ok(Ddl::Drop { noun, names, if_exists });
+            return Ok(Ddl::Drop { noun, names, if_exists, cascades: self.cascades() });
         }
         self.eat("only");
-        Ok(Ddl::Alter { noun, name: self.name()?, if_exists, actions: self.list(Self::alteration)? })
+        let (name, mut cascades) = (self.name()?, false);
+        let actions = self.list(|parser| parser.alteration(&mut cascades))?;
+        Ok(Ddl::Alter { noun, name, if_exists, actions, cascades })
+    }
+
+    pub fn cascades(&mut self) -> bool {
+        self.eat_any(&["cascade", "restrict"]) == Some("cascade")
     }
 
     fn create(&mut self, noun: &'static str) -> Result<Ddl> {
@@ -129,7 +139,7 @@ impl Parser<'_> {
         }
     }
 
-    fn topic_options(&mut self, with_values: bool) -> Result<Vec<TopicOption>> {
+    pub fn topic_options(&mut self, with_values: bool) -> Result<Vec<TopicOption>> {
         if *self.peek() != Token::LParen {
             return Err(self.unexpected());
         }
@@ -144,7 +154,7 @@ impl Parser<'_> {
         })
     }
 
-    fn alteration(&mut self) -> Result<Alteration> {
+    fn alteration(&mut self, cascades: &mut bool) -> Result<Alteration> {
         if self.sees_any("owner enable disable attach detach validate cluster replica") || self.sees("set schema") {
             return Err(unknown_statement(&format!("ALTER TOPIC … {}", self.peek())));
         }
@@ -165,7 +175,7 @@ impl Parser<'_> {
             verb => Alteration::SetOptions(self.topic_options(verb == "set")?),
         };
         if matches!(alteration, Alteration::DropCheck { .. } | Alteration::DropColumn { .. }) {
-            self.eat_any(&["cascade", "restrict"]);
+            *cascades |= self.cascades();
         }
         Ok(alteration)
     }

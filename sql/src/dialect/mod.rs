@@ -6,6 +6,7 @@ mod copy;
 mod ddl;
 mod dml;
 mod grammar;
+mod groups;
 mod locking;
 mod nesting;
 mod parser;
@@ -23,6 +24,7 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 pub use dml::is_default;
 use grammar::Grammar;
+pub use groups::{AckScope, GroupAction, GroupDdl, GroupKind, NewGroup};
 use millrace_types::Result;
 use parser::{Parser, Signs};
 pub use parser::{normalize, normalize_name, quote, select_from, select_list, select_where};
@@ -57,6 +59,13 @@ pub fn parse(sql: &str, max_nesting: usize) -> Result<Parsed> {
 /// Parses the stored text of a default or a check.
 pub fn parse_expr(sql: &str, max_nesting: usize) -> Result<Expr> {
     start(&Grammar::default(), sql, max_nesting)?.0.expr()
+}
+
+/// Parses a name that an option gives as text.
+pub fn parse_name(text: &str) -> Result<Name> {
+    let grammar = Grammar::default();
+    let mut parser = start(&grammar, text, 1)?.0;
+    parser.name().and_then(|name| if *parser.peek() == Token::EOF { Ok(name) } else { Err(parser.unexpected()) })
 }
 
 fn start<'a>(grammar: &'a Grammar, sql: &'a str, max_nesting: usize) -> Result<(Parser<'a>, usize)> {

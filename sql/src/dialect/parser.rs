@@ -13,7 +13,7 @@ use crate::error::ToSql;
 
 const MAX_NAME_BYTES: usize = 63;
 
-const OTHER_VERBS: &str = "ack call cluster comment do drain grant import listen load lock merge nack notify reassign \
+const OTHER_VERBS: &str = "call cluster comment do drain grant import listen load lock merge notify reassign \
                            rebalance refresh reindex revoke security";
 
 /// Words that Postgres does not take as a name unless they are quoted.
@@ -198,6 +198,18 @@ impl<'a> Parser<'a> {
         Ok(self.sql.get(self.byte_of(start)..self.byte_of(end)).unwrap_or_default().to_owned())
     }
 
+    /// The text from here to the end of the statement, to be stored.
+    pub fn statement_text(&mut self) -> Result<String> {
+        if self.is_at_end() {
+            return Err(self.unexpected());
+        }
+        let start = self.byte_of(self.tokens.peek_token_ref().span.start);
+        self.skip_statement();
+        let next = self.tokens.peek_token_ref();
+        let end = if next.token == Token::EOF { self.sql.len() } else { self.byte_of(next.span.start) };
+        Ok(self.sql.get(start..end).unwrap_or_default().trim_end().to_owned())
+    }
+
     fn byte_of(&self, location: Location) -> usize {
         let lines = self.sql.split_inclusive('\n').take((location.line as usize).saturating_sub(1));
         let line: usize = lines.map(str::len).sum();
@@ -256,6 +268,8 @@ impl<'a> Parser<'a> {
             "update" => self.modify(true),
             "delete" => self.expect("from").and_then(|()| self.modify(false)),
             "copy" => self.copy(),
+            "ack" => self.ack(),
+            "nack" => self.identifier().map(Statement::Nack),
             "explain" => self.explain(),
             "create" | "alter" | "drop" | "truncate" => self.ddl(&verb).map(Statement::Ddl),
             _ if is_other => Err(unknown_statement(&verb)),

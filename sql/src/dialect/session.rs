@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use millrace_types::Result;
 
 use super::parser::{Parser, unknown_statement};
-use super::{Declare, Direction, Modes, Statement, TransactionCommand, parameter_number};
+use super::{Declare, Direction, Modes, Statement, TransactionCommand, at, parameter_number};
 
 impl Parser<'_> {
     /// None if the verb is not one of these statements'.
@@ -173,7 +173,10 @@ impl Parser<'_> {
         let hold = self.eat_any(&["with hold", "without hold"]) == Some("with hold");
         self.expect("for")?;
         let (binary, scroll) = (options.contains(&"binary"), options.contains(&"scroll"));
-        Ok(Statement::Declare(Declare { name, query: self.query()?, binary, scroll, hold }))
+        let (start, query) = (self.tokens.index(), self.query()?);
+        let names_group =
+            (start..self.tokens.index()).any(|index| at::is_group_label(&self.tokens.token_at(index).token));
+        Ok(Statement::Declare(Declare { name, query, binary, scroll, hold, names_group }))
     }
 
     fn fetch(&mut self, is_move: bool) -> Result<Statement> {

@@ -5,6 +5,8 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins, With, visit_relations};
 use millrace_types::{Error, Type};
 
+use super::{AckScope, GroupDdl, GroupKind};
+
 #[derive(Clone, Debug)]
 pub enum Statement {
     Query(Box<Query>),
@@ -48,6 +50,11 @@ pub enum Statement {
         direction: Direction,
         is_move: bool,
     },
+    Ack {
+        cursor: String,
+        scope: AckScope,
+    },
+    Nack(String),
     DiscardAll,
     Checkpoint,
     /// Has nothing to do here, though its relations must exist.
@@ -186,12 +193,15 @@ pub enum Ddl {
         name: Name,
         if_exists: bool,
         actions: Vec<Alteration>,
+        cascades: bool,
     },
     Drop {
         noun: Noun,
         names: Vec<Name>,
         if_exists: bool,
+        cascades: bool,
     },
+    Group(GroupKind, Box<GroupDdl>),
     Truncate(Vec<Name>),
     /// A bare DELETE of a topic that is not compacted.
     DeleteAll(Name),
@@ -270,6 +280,8 @@ pub struct Declare {
     pub binary: bool,
     pub scroll: bool,
     pub hold: bool,
+    /// Its query has an `AT GROUP`.
+    pub names_group: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -19,6 +19,9 @@ const STATEMENTS: [&str; 14] = [
     "COPY t ( a ) FROM STDIN WITH CSV HEADER NULL AS '' FORCE NOT NULL a",
     "DECLARE c BINARY SCROLL CURSOR WITH HOLD FOR TABLE t ; FETCH BACKWARD - 3 FROM c",
     "BEGIN ISOLATION LEVEL REPEATABLE READ , READ ONLY ; SAVEPOINT s ; ROLLBACK TO s ; COMMIT AND CHAIN",
+    "DECLARE c CURSOR FOR SELECT * FROM t AT GROUP g MEMBER 'm' WAIT $1 ; ACK c PARTITION 1 OFFSET $2 ; NACK c",
+    "CREATE CONSUMER GROUP g ON t , u AT OFFSET - 1 WITH ( delay = '1s' ) ; DROP CONSUMER GROUP IF EXISTS g",
+    "CREATE SINK s FROM t AT LATEST AS DELETE FROM u ; ALTER SINK s SEEK AT OFFSET 1 PARTITION 0 KEEP DEDUP",
     "SET LOCAL TIME ZONE - 7 ; SHOW ALL ; RESET my . name",
     "PREPARE p ( int ) AS SELECT $1 ; EXECUTE p ( 1 ) ; DEALLOCATE ALL",
     "EXPLAIN ( ANALYZE , VERBOSE off ) SELECT 1",
@@ -143,6 +146,7 @@ proptest! {
         prop_assert_eq!(found.len(), 1);
         let (At { start: parsed, wait: waited, follow, .. }, named) = &found[0];
         let text = match parsed {
+            Start::Group { name, .. } => name.clone(),
             Start::Earliest => "earliest".to_owned(),
             Start::Latest => "latest".to_owned(),
             Start::Offset(expr) => format!("offset {expr}"),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use millrace_engine::controller::{self, Change, Cleanup, TopicConfig};
-use millrace_engine::log::{Compression, Record, Version};
+use millrace_engine::controller::{self, Change};
+use millrace_engine::log::{Record, Version};
 use millrace_engine::read::Reader;
 use millrace_engine::table::Mode;
 use millrace_engine::txn::Patience;
@@ -13,7 +13,7 @@ use millrace_types::tuple::{self, Field, RowsBuilder, put_field};
 use millrace_types::{Error, Result, Scalar, fixed, utf8};
 
 use super::Receipt;
-use crate::catalog::{ColumnDef, Schema, Topic, options};
+use crate::catalog::{Schema, Topic, options};
 use crate::error::ToSql;
 use crate::query::{self, Env};
 use crate::write::Writes;
@@ -79,27 +79,8 @@ impl<'a> Stored<'a> {
     pub async fn create(env: &Env, name: &'a str) -> Result<Self> {
         let (engine, patience) = (&env.database.engine, env.settings.patience);
         if env.database.committed()?.named(TABLE).is_none() {
-            let config = TopicConfig {
-                cleanup: Cleanup::Compact,
-                compression: Compression::Lz4,
-                segment_bytes: 8 << 20,
-                ..options::defaults(&engine.metadata())
-            };
+            let (config, schema) = (options::internal(&engine.metadata()), Schema::internal(&COLUMNS, 2));
             let reservation = engine.reserve_topic(config.clone(), patience).await.sql()?;
-            let column = |(name, scalar): (&str, Scalar)| ColumnDef {
-                name: name.into(),
-                ty: scalar.into(),
-                not_null: false,
-                default: None,
-                missing: None,
-                is_dropped: false,
-            };
-            let schema = Schema {
-                slots: COLUMNS.map(column).into(),
-                key: vec![0, 1],
-                unique: Some(TABLE.into()),
-                ..Schema::default()
-            };
             let stored =
                 controller::Topic { id: reservation.id, name: TABLE.into(), version: 1, config, ..Default::default() };
             let change = Change { id: reservation.id, expected: None, topic: Some(Topic::new(stored, schema).stored) };

@@ -152,7 +152,8 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
         return None;
     }
     let name = normalize_name(name).ok()?;
-    let topic = env.catalog.find(&name)?.clone();
+    let topic =
+        env.catalog.find(&name).filter(|topic| !env.given.iter().any(|given| given.stands_for(topic.id)))?.clone();
     let mut at = match args {
         Some(args) => Some(At::from_arguments(&args.args)?),
         None => None,

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
+use millrace_engine::TopicId;
 use millrace_types::time::Zone;
 use millrace_types::tuple::{self, Rows};
 use millrace_types::{Column, Result};
 
+use super::Input;
 use crate::columnar::{self, BatchBuilder};
 use crate::error::ToSql;
 
@@ -17,9 +19,15 @@ pub struct Given {
     pub name: String,
     pub columns: Arc<[Column]>,
     pub chunks: Vec<Rows>,
+    /// The topic that these are rows of, however that is named, and the fields that have names.
+    pub source: Option<(TopicId, Vec<Input>)>,
 }
 
 impl Given {
+    pub fn stands_for(&self, topic: TopicId) -> bool {
+        self.source.as_ref().is_some_and(|(id, _)| *id == topic)
+    }
+
     /// Its fields are named for their places, since the columns' names may repeat.
     pub(super) fn table(&self, zone: Zone) -> Result<Arc<dyn TableProvider>> {
         let columns = Vec::from_iter(

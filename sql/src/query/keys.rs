@@ -54,7 +54,7 @@ pub fn conjuncts<'a>(condition: &'a Expr, list: &mut Vec<&'a Expr>) {
 }
 
 /// Whether a value of the one type equals at most one value of the other, which a cast finds.
-fn is_comparable(given: Type, column: Type) -> bool {
+pub fn is_comparable(given: Type, column: Type) -> bool {
     let is_exact = |scalar: Scalar| scalar.is_integer() || matches!(scalar, Scalar::Numeric(_));
     let (from, to) = (given.scalar, column.scalar);
     given.is_array == column.is_array
@@ -62,7 +62,7 @@ fn is_comparable(given: Type, column: Type) -> bool {
 }
 
 /// The column's value that equals `value`, if there is one.
-fn fit(value: &[u8], from: Type, to: Type, context: &Context) -> Option<Vec<u8>> {
+pub fn fit(value: &[u8], from: Type, to: Type, context: &Context) -> Option<Vec<u8>> {
     let convert = |bytes: &[u8], from, to| {
         let mut out = Vec::new();
         cast(bytes, from, to, CastKind::Assignment, context, &mut out).ok().map(|()| out)

@@ -30,18 +30,19 @@ use datafusion::sql::sqlparser::ast::{Expr, Query};
 pub use direct::Lookup;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 pub use given::Given;
-pub use keys::{KeyFilter, conjuncts, look_up};
+pub use keys::{KeyFilter, column_of, conjuncts, fit, is_comparable, look_up};
 use millrace_engine::read::View;
 use millrace_engine::{LogId, Micros};
+use millrace_types::time::timestamp_from_unix;
 use millrace_types::tuple::{self, Rows, RowsBuilder};
 use millrace_types::{Column, Context, Error, Result, Type};
 use parking_lot::Mutex;
 pub use row_exprs::{Input, Relations, RowExprs};
 pub use runtime::Queries;
-pub use sources::{Pinned, integer, pin_everything};
+pub use sources::{Pinned, duration, integer, pin, pin_everything, start_argument, text};
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::{Catalog, Topic};
+use crate::catalog::{Catalog, Edits, Topic};
 use crate::columnar;
 use crate::database::Database;
 use crate::dialect::select_list;
@@ -77,6 +78,43 @@ pub struct Env {
 }
 
 impl Env {
+    /// For what the node does of its own accord.
+    pub fn of_node(database: &Arc<Database>, zone: &str) -> Result<Self> {
+        let mut settings = Settings::default();
+        settings.set("timezone", Some(zone), &Settings::default())?;
+        let now = timestamp_from_unix(database.engine.runtime.wall());
+        Ok(Self {
+            database: database.clone(),
+            catalog: Catalog {
+                committed: database.committed()?,
+                edits: Edits::default(),
+                search_path: settings.search_path.clone(),
+            },
+            context: Context { zone: settings.zone, now, max_nesting: database.limits.max_nesting },
+            settings: Arc::new(settings),
+            identity: Arc::new(Identity { pid: 0, user: "millrace".into(), database: "millrace".into() }),
+            params: Arc::default(),
+            inferred: Arc::default(),
+            pinned: None,
+            notices: Notices::default(),
+            producer: None,
+            own_sequence: None,
+            given: Vec::new(),
+        })
+    }
+
+    pub fn with_patience(&self, patience: Micros) -> Self {
+        let mut env = self.clone();
+        Arc::make_mut(&mut env.settings).patience = patience;
+        env
+    }
+
+    /// For a transaction apart from the session's.
+    pub fn new_writes(&self) -> Writes {
+        let engine = &self.database.engine;
+        Writes::new(engine.writer(self.identity.pid), engine.runtime.wall(), self.settings.patience)
+    }
+
     /// A setting's name as Postgres spells it, and its value.
     pub fn show(&self, name: &str) -> Result<(String, String)> {
         match name {

@@ -8,13 +8,14 @@ use datafusion::sql::sqlparser::ast::Expr;
 use millrace_engine::read::{Reader, View};
 use millrace_engine::{LogId, Micros};
 use millrace_types::time::{Interval, timestamp_to_unix};
-use millrace_types::{CastKind, Error, Result, Scalar, SqlState, Type, array, cast, fixed};
+use millrace_types::{CastKind, Error, Result, Scalar, SqlState, Type, array, cast, fixed, utf8};
 
 use super::Env;
 use crate::catalog::{Committed, Topic};
 use crate::database::Database;
 use crate::dialect::{self, At};
 use crate::error::ToSql;
+use crate::groups::progress;
 use crate::scan::{Source, Start, Wait};
 use crate::semantics::{Operand, Value};
 use crate::units;
@@ -23,14 +24,18 @@ use crate::write::Writes;
 const OFFSET: Type = Type::of(Scalar::Int8);
 const INTERVAL: Type = Type::of(Scalar::Interval);
 
-/// The clause's expressions, each with the type that it takes if it has none.
-pub fn arguments(at: &At) -> impl Iterator<Item = (&Expr, Type)> {
-    let start = match &at.start {
+/// The expression of a start, with the type that it takes if it has none.
+pub fn start_argument(start: &dialect::Start) -> Option<(&Expr, Type)> {
+    match start {
         dialect::Start::Offset(expr) => Some((expr, OFFSET)),
         dialect::Start::Timestamp(expr) => Some((expr, Type::TIMESTAMPTZ)),
+        dialect::Start::Group { member, .. } => member.as_deref().map(|expr| (expr, Type::TEXT)),
         _ => None,
-    };
-    start.into_iter().chain(at.wait.iter().map(|expr| (expr, INTERVAL)))
+    }
+}
+
+pub fn arguments(at: &At) -> impl Iterator<Item = (&Expr, Type)> {
+    start_argument(&at.start).into_iter().chain(at.wait.iter().map(|expr| (expr, INTERVAL)))
 }
 
 /// Evaluates an argument of `clause` as `wanted`, or as an array of offsets if it is one.
@@ -59,15 +64,36 @@ pub async fn integer(env: &Env, writes: &mut Writes, clause: &str, expr: &Expr) 
     }
 }
 
+pub async fn text(env: &Env, writes: &mut Writes, clause: &str, expr: &Expr) -> Result<String> {
+    utf8(&argument(env, writes, clause, expr, Type::TEXT).await?.bytes.unwrap_or_default()).map(str::to_owned)
+}
+
+/// Evaluates the argument of WAIT.
+pub async fn duration(env: &Env, writes: &mut Writes, expr: &Expr) -> Result<Duration> {
+    let interval = Interval::decode(&argument(env, writes, "WAIT", expr, INTERVAL).await?.bytes.unwrap_or_default())?;
+    let micros = units::duration(interval)
+        .ok_or_else(|| SqlState::INVALID_PARAMETER_VALUE.error("the time to WAIT is out of range"))?;
+    Ok(Duration::from_micros(micros as u64))
+}
+
 fn is_null(clause: &str) -> Error {
     SqlState::NULL_NOT_ALLOWED.error(format!("argument of {clause} must not be null"))
 }
 
-async fn resolve(env: &Env, writes: &mut Writes, at: &At) -> Result<(Start, Wait)> {
+async fn resolve(env: &Env, writes: &mut Writes, topic: &Topic, at: &At) -> Result<(Start, Wait)> {
     let integer = |bytes: Option<&[u8]>| fixed(bytes.ok_or_else(|| is_null("AT OFFSET"))?).map(i64::from_be_bytes);
     let start = match &at.start {
         dialect::Start::Earliest => Start::Earliest,
         dialect::Start::Latest => Start::Latest,
+        dialect::Start::Group { name, peek, .. } => {
+            let table = env.catalog.group_of(name, topic)?;
+            if !peek {
+                let error = SqlState::WRONG_STATE.error("AT GROUP is for the query of a DECLARE");
+                return Err(error.with_hint("DECLARE a cursor to join the group, or add PEEK to read its backlog."));
+            }
+            let rows = Box::pin(progress::read(env, writes, &table, &Vec::from_iter(topic.logs()))).await?;
+            Start::Offsets(rows.iter().map(|row| row.offset as i64).collect())
+        }
         dialect::Start::Timestamp(expr) => {
             let value = argument(env, writes, "AT TIMESTAMP", expr, Type::TIMESTAMPTZ).await?;
             Start::Timestamp(timestamp_to_unix(integer(value.bytes.as_deref())?))
@@ -82,13 +108,7 @@ async fn resolve(env: &Env, writes: &mut Writes, at: &At) -> Result<(Start, Wait
     let wait = match &at.wait {
         None if at.follow => Wait::Follow,
         None => Wait::No,
-        Some(expr) => {
-            let interval =
-                Interval::decode(&argument(env, writes, "WAIT", expr, INTERVAL).await?.bytes.unwrap_or_default())?;
-            let micros = units::duration(interval)
-                .ok_or_else(|| SqlState::INVALID_PARAMETER_VALUE.error("the time to WAIT is out of range"))?;
-            Wait::For(Duration::from_micros(micros as u64))
-        }
+        Some(expr) => Wait::For(duration(env, writes, expr).await?),
     };
     if wait != Wait::No && env.pinned.is_some() {
         return Err(Error::unsupported(
@@ -109,7 +129,7 @@ pub async fn pin(
     for (topic, at) in reads {
         let shows_tombstones = at.is_some_and(|at| at.shows_tombstones);
         let at = match at {
-            Some(at) => Some(resolve(env, writes, at).await?),
+            Some(at) => Some(resolve(env, writes, &topic, at).await?),
             None => None,
         };
         if writes.touches(topic.id) {

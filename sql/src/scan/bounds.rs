@@ -96,7 +96,7 @@ impl Bounds {
 }
 
 /// The first offset whose time is `timestamp` or later.
-async fn offset_at(history: &Arc<History>, view: &View, timestamp: Micros) -> Result<Offset> {
+pub async fn offset_at(history: &Arc<History>, view: &View, timestamp: Micros) -> Result<Offset> {
     let files = &view.state.history;
     match files.get(files.partition_point(|file| file.last_timestamp < timestamp)) {
         Some(file) if file.first_timestamp >= timestamp => Ok(file.offsets.start),

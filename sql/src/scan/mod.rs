@@ -15,7 +15,7 @@ mod provider;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use bounds::Bounds;
+pub use bounds::{Bounds, offset_at};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 pub use keyed::{Located, keys_of};
@@ -25,7 +25,7 @@ use millrace_engine::read::View;
 use millrace_types::time::Zone;
 use millrace_types::tuple::Rows;
 use millrace_types::{Column, Result};
-pub use ordered::{OrderedRead, sleep_until};
+pub use ordered::{OrderedRead, offset_is_gone, read_chunk, sleep_until};
 pub use provider::TopicTable;
 
 use crate::catalog::{ColumnRef, Topic};

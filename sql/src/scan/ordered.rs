@@ -14,14 +14,15 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::Stream;
 use millrace_engine::read::{Reader, View};
 use millrace_engine::{LogId, Micros, Offset, Position};
+use millrace_types::time::Zone;
 use millrace_types::{Error, Result, SqlState};
 use tokio::time::Instant;
 
-use super::{Bounds, Chunk, LogRows, Projection, Source, Start, Wait, parquet_rows};
+use super::{Bounds, Chunk, LogRows, Projection, Source, Start, Wait, offset_at, parquet_rows};
 use crate::catalog::{ColumnRef, Topic};
 use crate::database::Database;
 use crate::error::ToSql;
-use crate::history::Detail;
+use crate::history::{Detail, History};
 use crate::session::Severity;
 
 /// What a partition has still to give.
@@ -119,6 +120,22 @@ impl OrderedRead {
         })
     }
 
+    /// Where a read of the source would start in each partition.
+    pub async fn start_offsets(source: &Source) -> Result<Vec<Offset>> {
+        let projection = Arc::new(Projection::new(source.topic.clone(), Vec::new(), Zone::UTC));
+        let (read, mut offsets) = (Self::new(source, projection, Bounds::default(), None, None)?, Vec::new());
+        for ((view, position), back) in source.views.iter().zip(read.positions).zip(read.rows_back) {
+            offsets.push(match source.at {
+                Some((Start::Timestamp(time), _)) => offset_at(&source.database.history, view, time)
+                    .await?
+                    .min(view.stable_offset)
+                    .max(view.start_offset),
+                _ => LogRows::offset_before(view, position, back, false).await?,
+            });
+        }
+        Ok(offsets)
+    }
+
     /// Whether it starts before some partition's local segments do.
     pub fn needs_history(&self) -> bool {
         let mut starts = self.first_views.iter().flatten().zip(&self.positions);
@@ -188,13 +205,7 @@ impl OrderedRead {
             self.seen.push((view.id(), view.seen()));
             let from = self.bounds.first_offset().max(*position);
             if from < view.start_offset {
-                let (name, partition, earliest) = (&self.projection.topic.name, view.id().partition, view.start_offset);
-                let message = format!(
-                    "offset {from} of \"{name}\", partition {partition}, is gone: the earliest offset is {earliest}"
-                );
-                return Err(SqlState::NUMERIC_OUT_OF_RANGE
-                    .error(message)
-                    .with_hint("AT EARLIEST reads the rows that are left."));
+                return Err(offset_is_gone(&self.projection.topic, &view, from));
             }
             let end = if self.is_plain { view.end_offset } else { view.stable_offset };
             let offsets = self.bounds.clamp(&self.database.history, &view, from..end).await?;
@@ -214,34 +225,16 @@ impl OrderedRead {
     /// Reads a partition's next chunk, and returns it with its number of rows.
     async fn read(&self, Unread { view, offsets }: &mut Unread, most_rows: Option<u64>) -> Result<(Chunk, u64)> {
         let start = offsets.start;
-        let end = most_rows
-            .filter(|_| self.filter.is_none() && start >= view.state.compacted.offsets.end)
-            .map_or(offsets.end, |rows| view.offset_after(offsets.clone(), rows));
-        let (files, local) = (&view.state.history, view.state.local_offset());
+        let unfiltered_rows = most_rows.filter(|_| self.filter.is_none());
+        let mut chunk;
+        (chunk, offsets.start) =
+            read_chunk(&self.database.history, view, &self.projection, offsets.clone(), unfiltered_rows).await?;
         // A keyed log has gaps and tombstones that only its rows show.
         let mut sparse: Option<Vec<Offset>> = None;
-        let mut chunk = match files.get(files.partition_point(|file| file.offsets.end <= start)) {
-            _ if start >= local => {
-                let mut rows = LogRows::fetch(view, start..end).await?;
-                (offsets.start, rows.shows_tombstones) = (rows.offsets.end, self.shows_tombstones);
-                sparse =
-                    self.projection.topic.config.is_keyed().then(|| rows.rows().map(|(_, row)| row.offset).collect());
-                Chunk::Log(rows)
-            }
-            Some(file) if file.offsets.start <= start => {
-                offsets.start = view.offset_after(
-                    start..end.min(file.offsets.end),
-                    parquet_rows::rows_per_read(file, &Detail::of(file)?),
-                );
-                let rows = parquet_rows::row_numbers(view, file, start..offsets.start);
-                Chunk::Arrow(parquet_rows::read(&self.database.history, file, rows, &self.projection).await?)
-            }
-            // Only aborted rows lie between files.
-            later => {
-                offsets.start = later.map_or(local, |file| file.offsets.start).min(local).min(end);
-                Chunk::Arrow(RecordBatch::new_empty(self.projection.schema()))
-            }
-        };
+        if let Chunk::Log(rows) = &mut chunk {
+            rows.shows_tombstones = self.shows_tombstones;
+            sparse = self.projection.topic.config.is_keyed().then(|| rows.rows().map(|(_, row)| row.offset).collect());
+        }
         let Some(filter) = &self.filter else {
             let (Some(sparse), Chunk::Log(rows)) = (sparse, &mut chunk) else {
                 return Ok((chunk, view.count(start..offsets.start)));
@@ -292,23 +285,49 @@ impl OrderedRead {
 
     /// The topic as it is now, unless it has lost a column that this read gives.
     fn current_topic(&self) -> Result<Arc<Topic>> {
-        let (old, catalog) = (&self.projection.topic, self.database.committed()?);
-        let Some(topic) = catalog.get(old.id) else {
-            let is_gone = catalog.metadata.is_gone(old.id);
-            return if is_gone {
-                Err(SqlState::UNDEFINED_TABLE.error(format!("topic \"{}\" was dropped", old.name)))
-            } else {
-                Ok(old.clone())
-            };
-        };
-        let slots = self.projection.references.iter().filter_map(|column| topic.schema.slots.get(column.slot()?));
-        match slots.into_iter().find(|column| column.is_dropped) {
-            Some(column) => {
-                Err(SqlState::UNDEFINED_COLUMN.error(format!("column \"{}\" was dropped during the read", column.name)))
-            }
-            None => Ok(topic.clone()),
-        }
+        let slots = self.projection.references.iter().filter_map(|column| column.slot());
+        self.projection.topic.as_now(&*self.database.committed()?, slots)
     }
+}
+
+/// The first rows of `offsets`, from whichever tier has them, and the offset after those. Where the log is compacted
+/// there may be more than `most_rows`.
+pub async fn read_chunk(
+    history: &Arc<History>,
+    view: &View,
+    projection: &Projection,
+    offsets: Range<Offset>,
+    most_rows: Option<u64>,
+) -> Result<(Chunk, Offset)> {
+    let (start, files, local) = (offsets.start, &view.state.history, view.state.local_offset());
+    let end = most_rows
+        .filter(|_| start >= view.state.compacted.offsets.end)
+        .map_or(offsets.end, |rows| view.offset_after(offsets, rows));
+    Ok(match files.get(files.partition_point(|file| file.offsets.end <= start)) {
+        _ if start >= local => {
+            let rows = LogRows::fetch(view, start..end).await?;
+            let next = rows.offsets.end;
+            (Chunk::Log(rows), next)
+        }
+        Some(file) if file.offsets.start <= start => {
+            let next = view
+                .offset_after(start..end.min(file.offsets.end), parquet_rows::rows_per_read(file, &Detail::of(file)?));
+            let rows = parquet_rows::row_numbers(view, file, start..next);
+            (Chunk::Arrow(parquet_rows::read(history, file, rows, projection).await?), next)
+        }
+        // Only aborted rows lie between files.
+        later => {
+            let next = later.map_or(local, |file| file.offsets.start).min(local).min(end);
+            (Chunk::Arrow(RecordBatch::new_empty(projection.schema())), next)
+        }
+    })
+}
+
+pub fn offset_is_gone(topic: &Topic, view: &View, offset: Offset) -> Error {
+    let (name, partition, earliest) = (&topic.name, view.id().partition, view.start_offset);
+    let message =
+        format!("offset {offset} of \"{name}\", partition {partition}, is gone: the earliest offset is {earliest}");
+    SqlState::NUMERIC_OUT_OF_RANGE.error(message).with_hint("AT EARLIEST reads the rows that are left.")
 }
 
 pub async fn sleep_until(deadline: Option<Instant>) {

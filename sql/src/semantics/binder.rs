@@ -38,6 +38,8 @@ pub struct Bound {
     pub has_windows: bool,
     /// How many of the relations are those of the query's WITH.
     pub in_with: usize,
+    /// Some select aggregates given rows.
+    pub aggregates_given: bool,
     pub(super) hooks: Vec<Hook>,
 }
 
@@ -78,6 +80,9 @@ pub struct Binder<'a> {
     /// The number of relations when the last outermost WITH had been bound.
     after_with: usize,
     pub(super) from_items: usize,
+    /// Counts the FROM items that may hold given rows.
+    pub(super) given_reads: usize,
+    aggregates_given: bool,
     pub(super) shape: Shape,
     /// Whether a constant was made from the time, a parameter or the session, so that the result must not be reused.
     pub is_momentary: bool,
@@ -101,6 +106,8 @@ impl<'a> Binder<'a> {
             last_select: Default::default(),
             after_with: 0,
             from_items: 0,
+            given_reads: 0,
+            aggregates_given: false,
             shape: Shape::default(),
             is_momentary: false,
             names_made: 0,
@@ -123,6 +130,7 @@ impl<'a> Binder<'a> {
             aggregates,
             has_windows,
             in_with,
+            aggregates_given: self.aggregates_given,
             relations: std::mem::take(&mut self.relations),
             hooks: self.take_hooks(),
         })
@@ -311,7 +319,9 @@ impl<'a> Binder<'a> {
         refuse(select.into.is_some(), "SELECT INTO")?;
         refuse(has_foreign_clause(select), "this clause")?;
         self.scopes.push(Scope::default());
+        let given_before = self.given_reads;
         self.from(&mut select.from)?;
+        let reads_given = self.given_reads > given_before;
         let list = self.select_list(std::mem::take(&mut select.projection), targets)?;
         let outputs: Vec<Output> =
             list.iter().map(|(name, _)| Output { name: name.clone(), internal: self.unique(name) }).collect();
@@ -363,6 +373,7 @@ impl<'a> Binder<'a> {
         self.last_select = (self.scopes.pop().unwrap_or_default(), self.shape.aggregates, self.shape.has_windows);
         let is_join = self.last_select.0.relations.len() > 1;
         let shape = std::mem::replace(&mut self.shape, outer_shape);
+        self.aggregates_given |= reads_given && (shape.aggregates || !groups.is_empty());
         let is_grouped = shape.aggregates
             || !groups.is_empty()
             || select.having.is_some()

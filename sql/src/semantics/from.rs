@@ -8,6 +8,7 @@ use super::expression::no_function;
 use super::hooks::Hook;
 use super::scope::{self, Scope, ScopeColumn, exact};
 use crate::dialect::{At, Name, normalize, normalize_name};
+use crate::query::Input;
 use crate::sys;
 
 /// A relation's columns as the user names them and as DataFusion does, and whether each is hidden.
@@ -221,8 +222,21 @@ impl Binder<'_> {
     fn named(&mut self, name: &Name, at: Option<At>) -> Result<(String, Columns)> {
         let catalog = &self.env.catalog;
         let common = self.common_tables.iter().rfind(|table| name.schema.is_none() && table.name == name.name);
-        let given = self.env.given.iter().find(|given| name.schema.is_none() && given.name == name.name);
+        let given = self.env.given.iter().find(|given| match given.source {
+            Some((id, _)) => catalog.find(name).is_some_and(|topic| topic.id == id),
+            None => name.schema.is_none() && given.name == name.name,
+        });
+        self.given_reads += usize::from(given.is_some() || common.is_some() && self.given_reads > 0);
         let (relation, columns) = match (common, catalog.find(name), sys::View::named(catalog, name)) {
+            (None, ..)
+                if let Some(given) = given.filter(|_| at.is_none())
+                    && let Some((_, inputs)) = &given.source =>
+            {
+                let column = |input: &Input| {
+                    (Output { name: input.column.name.clone(), internal: input.index.to_string() }, input.is_hidden)
+                };
+                (Relation::Given(given.clone()), inputs.iter().map(column).collect())
+            }
             (None, ..) if let Some(given) = given.filter(|_| at.is_none()) => {
                 let output = |(index, column): (usize, &Column)| Output {
                     name: column.name.clone(),

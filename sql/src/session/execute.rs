@@ -55,7 +55,7 @@ impl Session {
                 match catalog
                     .is_some_and(|catalog| catalog.find(&modify.relation).is_some_and(|it| !it.config.is_keyed()))
                 {
-                    true => Box::pin(self.ddl(&Ddl::DeleteAll(modify.relation.clone()), commits, link))
+                    true => Box::pin(self.ddl(&Ddl::DeleteAll(modify.relation.clone()), params, commits, link))
                         .await
                         .map(Started::Done),
                     false => self.write(prepared, Dml::Modify(modify), params, commits, link).await,
@@ -103,7 +103,7 @@ impl Session {
             Statement::Copy(copy) => {
                 return self.copy(copy, params, link).await.map(|rows| Started::Done(format!("COPY {rows}")));
             }
-            Statement::Ddl(ddl) => return self.ddl(ddl, commits, link).await.map(Started::Done),
+            Statement::Ddl(ddl) => return self.ddl(ddl, params, commits, link).await.map(Started::Done),
             Statement::Query(_) | Statement::Insert(_) | Statement::Modify(_) | Statement::WithLockingSubqueries(_) => {
                 unreachable!("`start` runs them")
             }
@@ -132,6 +132,8 @@ impl Session {
                 "DEALLOCATE ALL"
             }
             Statement::Declare(declare) => self.declare(declare, params, link).await.map(|()| "DECLARE CURSOR")?,
+            Statement::Ack { cursor, scope } => self.ack(cursor, scope, params, link).await.map(|()| "ACK")?,
+            Statement::Nack(cursor) => self.nack(cursor).map(|()| "NACK")?,
             Statement::Close(Some(name)) => self.close_cursor(name).map(|()| "CLOSE CURSOR")?,
             Statement::Close(None) => {
                 self.portals.clear();
@@ -209,7 +211,7 @@ impl Session {
         self.env(params)
     }
 
-    async fn ddl(&mut self, ddl: &Ddl, commits: bool, link: &mut Link<'_>) -> Result<String> {
+    async fn ddl(&mut self, ddl: &Ddl, params: Arc<[Param]>, commits: bool, link: &mut Link<'_>) -> Result<String> {
         let database = self.database.clone();
         // TRUNCATE may wait for other transactions, and would hold all DDL up meanwhile.
         let removes_rows = matches!(ddl, Ddl::Truncate(_) | Ddl::DeleteAll(_));
@@ -221,7 +223,7 @@ impl Session {
             let env = if removes_rows {
                 self.rows_env("TRUNCATE", Arc::default())
             } else {
-                self.write_env("DDL", Arc::default())
+                self.write_env("DDL", params.clone())
             }?;
             let tag = link.wait(self.txn().work.run(env, ddl)).await?;
             match if commits { self.commit().await.map(drop) } else { Ok(()) } {

@@ -5,6 +5,7 @@
 mod client;
 mod copy;
 mod execute;
+mod groups;
 mod portal;
 mod prepare;
 mod set;

@@ -1,5 +1,6 @@
 //! Portals: bound statements that give their rows a few at a time. As in Postgres, a declared cursor is one too.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use super::prepare::Prepared;
 use super::{Client, Reply, Session, TransactionStatus, each_format};
 use crate::cursor::{Cursor, Fetch};
 use crate::dialect::{Declare, Direction, Statement};
+use crate::groups::GroupCursor;
 use crate::query::Results;
 use crate::semantics::Param;
 
@@ -23,6 +25,7 @@ pub(super) enum Tag {
 enum State {
     Bound,
     Open(Cursor, Tag),
+    Group(Box<GroupCursor>),
     /// A FETCH that may take this many more rows from another portal.
     Fetching(String, u64),
     Done,
@@ -32,12 +35,28 @@ enum State {
 pub(super) struct Portal {
     pub prepared: Arc<Prepared>,
     /// Counts the session's portals.
-    pub number: u64,
+    number: u64,
     pub is_held: bool,
     params: Arc<[Param]>,
     /// As Bind listed them. A statement of a Query message has none, and describes its own rows.
     formats: Option<Vec<Format>>,
     state: State,
+}
+
+impl Portal {
+    /// Whether it stays through a rollback to when that many portals had been made.
+    pub fn outlives(&self, portals_made: u64) -> bool {
+        self.number < portals_made || self.is_held && matches!(self.state, State::Group(_))
+    }
+
+    fn group_cursor(&mut self) -> Option<&mut GroupCursor> {
+        if let State::Group(cursor) = &mut self.state { Some(cursor) } else { None }
+    }
+}
+
+pub(super) fn group_cursor<'a>(portals: &'a mut HashMap<String, Portal>, name: &str) -> Result<&'a mut GroupCursor> {
+    let other = || SqlState::WRONG_OBJECT_TYPE.error(format!("cursor \"{name}\" is not in a group"));
+    portals.get_mut(name).ok_or_else(|| no_portal(name))?.group_cursor().ok_or_else(other)
 }
 
 fn no_portal(name: &str) -> Error {
@@ -69,6 +88,10 @@ impl Session {
         self.txn();
         self.portals_made += 1;
         Portal { prepared, number: self.portals_made - 1, is_held: false, params, formats, state: State::Bound }
+    }
+
+    pub(super) fn group_cursors(&mut self) -> impl Iterator<Item = &mut GroupCursor> {
+        self.portals.values_mut().filter_map(Portal::group_cursor)
     }
 
     fn check_name_is_free(&self, name: &str) -> Result<()> {
@@ -149,6 +172,9 @@ impl Session {
     ) -> Result<()> {
         self.check_not_failed(portal.prepared.statement.as_ref())?;
         let Some(statement) = &portal.prepared.statement else { return client.send(Reply::EmptyQuery) };
+        if matches!(portal.state, State::Group(_)) {
+            return Err(SqlState::WRONG_STATE.error("a group cursor gives its rows to FETCH"));
+        }
         let mut link = self.link(client);
         let state = match std::mem::replace(&mut portal.state, State::Failed) {
             State::Bound => {
@@ -187,6 +213,16 @@ impl Session {
                 };
                 portal.state = State::Open(cursor, tag);
                 (sent, text)
+            }
+            State::Fetching(name, left)
+                if let Some(cursor) = self.portals.get_mut(&name).and_then(Portal::group_cursor) =>
+            {
+                let columns = cursor.shape.columns.clone();
+                let formats = describe(&columns, self.fetched_formats(statement).as_deref(), &mut link)?;
+                let rows = Box::pin(self.poll(&name, most_rows.min(left), &mut link)).await?;
+                link.send_rows(Reply::Rows(&rows, &columns, &formats, &self.context())).await?;
+                portal.state = State::Fetching(name, left - rows.len() as u64);
+                (rows.len() as u64, format!("FETCH {}", rows.len()))
             }
             State::Fetching(name, left) => {
                 let mut cursor = self.take_cursor(&name, &mut link).await?;
@@ -261,18 +297,19 @@ impl Session {
             self.require_block("DECLARE CURSOR")?;
         }
         self.check_name_is_free(&declare.name)?;
-        let results = self.query(&declare.query, params, link).await?;
-        let prepared = Prepared {
-            columns: Some(results.columns.clone()),
-            ..Prepared::unplanned(Statement::Query(declare.query.clone()))
+        let (columns, state) = match link.wait(Box::pin(self.join_group(declare, params.clone()))).await? {
+            Some(cursor) => (cursor.shape.columns.clone(), State::Group(Box::new(cursor))),
+            None => {
+                let results = self.query(&declare.query, params, link).await?;
+                let kept = declare.scroll.then(|| self.database.queries.reservation("a SCROLL cursor"));
+                (results.columns.clone(), State::Open(Cursor::new(results, kept), Tag::Counted("SELECT")))
+            }
         };
+        let prepared =
+            Prepared { columns: Some(columns), ..Prepared::unplanned(Statement::Query(declare.query.clone())) };
         let format = if declare.binary { Format::Binary } else { Format::Text };
-        let cursor = Cursor::new(results, declare.scroll.then(|| self.database.queries.reservation("a SCROLL cursor")));
         let portal = self.new_portal(Arc::new(prepared), Arc::default(), Some(vec![format]));
-        self.portals.insert(
-            declare.name.clone(),
-            Portal { is_held: declare.hold, state: State::Open(cursor, Tag::Counted("SELECT")), ..portal },
-        );
+        self.portals.insert(declare.name.clone(), Portal { is_held: declare.hold, state, ..portal });
         Ok(())
     }
 
@@ -283,6 +320,15 @@ impl Session {
         is_move: bool,
         link: &mut Link<'_>,
     ) -> Result<Started> {
+        if self.portals.get_mut(name).and_then(Portal::group_cursor).is_some() {
+            return match direction {
+                _ if is_move => {
+                    Err(Error::unsupported("MOVE in a group cursor", "ALTER CONSUMER GROUP … SEEK moves a group."))
+                }
+                Direction::Rows(count @ 0..) => Ok(Started::Fetch(name.to_owned(), count as u64)),
+                _ => Err(SqlState::WRONG_STATE.error("cursor can only scan forward").with_hint("NACK rewinds it.")),
+            };
+        }
         let (mut cursor, tag) = self.take_cursor(name, link).await?;
         let started = match (link.wait(cursor.begin_fetch(direction)).await?, is_move) {
             (Fetch::Forward(rows), false) => Started::Fetch(name.to_owned(), rows),

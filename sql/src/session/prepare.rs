@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::Query;
-use millrace_types::{Column, Error, Format, Result, SqlState, Type};
+use millrace_types::{Column, Error, Format, Result, Scalar, SqlState, Type};
 use parking_lot::Mutex;
 
 use super::client::Link;
 use super::set::{describe_set_config, set_config_calls};
 use super::subqueries::unlocked;
 use super::{Client, Reply, Session};
-use crate::dialect::{self, Copy, CopySubject, Statement};
+use crate::ddl;
+use crate::dialect::{self, AckScope, Copy, CopySubject, Ddl, Statement};
 use crate::query::{self, Env, Lookup};
 use crate::semantics::Param;
 use crate::write::{InsertPlan, ModifyPlan, for_update};
@@ -133,6 +134,13 @@ impl Session {
                 ModifyPlan::new(env, modify).await?.returning().map(|returning| returning.columns.clone())
             }
             Statement::WithLockingSubqueries(inner) => Box::pin(self.columns_of(env, &unlocked(inner))).await?,
+            Statement::Ack { scope: AckScope::Record(place), .. } => {
+                query::describe_exprs(env, &[&place[0], &place[1]], &[Scalar::Int8.into(); 2]).await.map(|_| None)?
+            }
+            Statement::Ddl(Ddl::Group(_, ddl)) => {
+                let (exprs, types): (Vec<_>, Vec<_>) = ddl::group_arguments(ddl).unzip();
+                query::describe_exprs(env, &exprs, &types).await.map(|_| None)?
+            }
             Statement::Show(name) => Some(self.show(name.as_deref())?.columns),
             Statement::Execute { name, .. } => self.statement(name)?.columns.clone(),
             Statement::Unsupported(error) => return Err(error.clone()),

@@ -12,8 +12,10 @@ use millrace_types::{Error, Result, SqlState};
 use super::Severity;
 use crate::catalog::PUBLIC;
 use crate::catalog::options::parse_bool;
+use crate::units::parse_bytes;
 
 pub const SERVER_VERSION: &str = "15.0";
+const MAX_FETCH_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -21,6 +23,7 @@ enum Kind {
     Text,
     Bool,
     Millis,
+    Bytes,
     /// One of these, and nothing else exists.
     Choice(&'static [&'static str]),
     /// Postgres has other values. Any of these means the default.
@@ -63,6 +66,7 @@ const KNOWN: &[Known] = &[
     quiet("default_transaction_isolation", "read committed", ISOLATIONS),
     reported("default_transaction_read_only", "off", Kind::Bool),
     quiet("extra_float_digits", "1", Kind::Choice(&["1", "2", "3"])),
+    quiet("fetch_max_bytes", "8MB", Kind::Bytes),
     quiet("idle_in_transaction_session_timeout", "1min", Kind::Millis),
     reported("in_hot_standby", "off", Kind::Fixed),
     reported("integer_datetimes", "on", Kind::Fixed),
@@ -133,6 +137,9 @@ impl Known {
             Kind::Text => Some(value.to_owned()),
             Kind::Bool => parse_bool(value).map(|is_on| if is_on { "on" } else { "off" }.to_owned()),
             Kind::Millis => parse_millis(value).map(show_millis),
+            Kind::Bytes => {
+                parse_bytes(value).filter(|bytes| (1..=MAX_FETCH_BYTES).contains(bytes)).map(|_| value.to_owned())
+            }
             Kind::Choice(choices) => choices.contains(&lower.as_str()).then_some(lower),
             Kind::Zone => Zone::from_setting(value).map(|zone| match zone {
                 Zone::Named(zone) => zone.name().to_owned(),
@@ -165,6 +172,7 @@ pub struct Settings {
     pub zone: Zone,
     pub search_path: Arc<[String]>,
     pub acks: Acks,
+    pub fetch_max_bytes: usize,
     /// `unavailable_timeout`.
     pub patience: Micros,
     /// `lock_timeout`, for rows.
@@ -184,6 +192,7 @@ impl Default for Settings {
             zone: Zone::UTC,
             search_path: Arc::new([PUBLIC.to_owned()]),
             acks: Acks::All,
+            fetch_max_bytes: 0,
             patience: FOREVER,
             lock_patience: Patience::Wait(FOREVER),
             statement_timeout: None,
@@ -228,6 +237,7 @@ impl Settings {
             "none" | "0" => Acks::None,
             _ => Acks::All,
         };
+        self.fetch_max_bytes = parse_bytes(self.value("fetch_max_bytes")).unwrap_or(MAX_FETCH_BYTES) as usize;
         let micros = |name| self.duration(name).map_or(FOREVER, |timeout| timeout.as_micros() as Micros);
         (self.patience, self.lock_patience) = (micros("unavailable_timeout"), Patience::Wait(micros("lock_timeout")));
         self.statement_timeout = self.duration("statement_timeout");

@@ -71,7 +71,7 @@ impl Session {
                     _ => error,
                 })?;
                 let chunks = link.wait(results.rows.try_collect()).await?;
-                self.given.push(Arc::new(Given { name, columns: results.columns, chunks }));
+                self.given.push(Arc::new(Given { name, columns: results.columns, chunks, source: None }));
             }
             let once = Prepared { columns: prepared.columns.clone(), ..Prepared::unplanned(statement.clone()) };
             Box::pin(self.start(&once, &statement, params, commits, link)).await

@@ -36,6 +36,7 @@ struct Savepoint {
     mark: Mark,
     edits: Edits,
     produced: Option<Produced>,
+    acked: usize,
     restore: Restore,
 }
 
@@ -46,6 +47,8 @@ pub(super) struct Txn {
     pub work: Work,
     pub started_at: Micros,
     pub has_queried: bool,
+    /// It has run an ACK, whatever came of that.
+    pub has_acked: bool,
     pub pinned: Option<Pinned>,
     started: Instant,
     restore: Restore,
@@ -65,9 +68,11 @@ impl Session {
                     edits: Edits::default(),
                     reservations: Vec::new(),
                     produced: None,
+                    acked: Vec::new(),
                 },
                 started_at,
                 has_queried: false,
+                has_acked: false,
                 pinned: None,
                 started: Instant::now(),
                 restore: Restore { settings: self.settings.clone(), portals_made: self.portals_made },
@@ -111,17 +116,20 @@ impl Session {
     /// Returns the batches that RETURNING asked about.
     pub(super) async fn commit(&mut self) -> Result<Sent> {
         let env = self.txn.is_some().then(|| self.env(Arc::default())).transpose()?;
-        let Some((Txn { status, work, restore, .. }, env)) = self.txn.take().zip(env) else {
+        let Some((Txn { status, mut work, restore, has_acked, .. }, env)) = self.txn.take().zip(env) else {
             return Ok(Sent::new());
         };
         let acks = if status == TransactionStatus::Idle { env.settings.acks } else { Acks::All };
+        let acked = std::mem::take(&mut work.acked);
         let result = work.commit(&env, acks).await;
+        self.end_in_groups(&acked, result.is_ok(), has_acked || status != TransactionStatus::Idle);
         self.end(result.is_err().then_some(&restore));
         result
     }
 
     pub(super) fn roll_back(&mut self) {
         if let Some(txn) = self.txn.take() {
+            self.end_in_groups(&txn.work.acked, false, txn.has_acked || txn.status != TransactionStatus::Idle);
             self.end(Some(&txn.restore));
         }
     }
@@ -132,7 +140,7 @@ impl Session {
         }
         self.settings.current = self.settings.lasting.clone();
         self.portals
-            .retain(|_, portal| portal.is_held && restore.is_none_or(|restore| portal.number < restore.portals_made));
+            .retain(|_, portal| portal.is_held && restore.is_none_or(|restore| portal.outlives(restore.portals_made)));
     }
 
     /// The limits apply to a transaction that holds readers back or holds locks, and to any other only if the user set them.
@@ -220,6 +228,7 @@ impl Session {
                     mark: txn.work.writes.mark(),
                     edits: txn.work.edits.clone(),
                     produced: txn.work.produced.clone(),
+                    acked: txn.work.acked.len(),
                     restore,
                 });
                 Ok("SAVEPOINT")
@@ -233,13 +242,14 @@ impl Session {
                 let index = self.savepoint("ROLLBACK TO SAVEPOINT", name)?;
                 let txn = self.txn();
                 txn.savepoints.truncate(index + 1);
-                let Savepoint { mark, edits, produced, restore, .. } = &txn.savepoints[index];
+                let Savepoint { mark, edits, produced, acked, restore, .. } = &txn.savepoints[index];
                 txn.work.writes.roll_back_to(*mark);
                 (txn.work.edits, txn.status) = (edits.clone(), TransactionStatus::InBlock);
                 txn.work.produced = produced.clone();
+                txn.work.acked.truncate(*acked);
                 let portals_made = restore.portals_made;
                 self.settings = restore.settings.clone();
-                self.portals.retain(|_, portal| portal.number < portals_made);
+                self.portals.retain(|_, portal| portal.outlives(portals_made));
                 self.txn().work.writes.settle_locks().await;
                 Ok("ROLLBACK")
             }

@@ -1,6 +1,7 @@
 //! The views of the `sys` schema.
 
 mod cluster;
+mod groups;
 
 use std::sync::Arc;
 
@@ -28,6 +29,8 @@ pub enum View {
     Nodes,
     Transactions,
     Producers,
+    ConsumerLag,
+    Sinks,
 }
 
 fn text(value: impl ToString) -> Option<String> {
@@ -43,6 +46,8 @@ impl View {
             ("nodes", Self::Nodes),
             ("transactions", Self::Transactions),
             ("producers", Self::Producers),
+            ("consumer_lag", Self::ConsumerLag),
+            ("sinks", Self::Sinks),
         ];
         views.into_iter().find(|(known, _)| *known == name.name && catalog.looks_in(name, "sys")).map(|(_, view)| view)
     }
@@ -87,6 +92,8 @@ impl View {
                     .map(column),
             ),
             Self::Producers => Vec::from([("name", Text), ("epoch", Int8), ("next_sequence", Int8)].map(column)),
+            Self::ConsumerLag => groups::LAG_COLUMNS.map(column).into(),
+            Self::Sinks => groups::SINK_COLUMNS.map(column).into(),
             Self::Transactions => vec![
                 column(("pid", Int4)),
                 Column::new("started_at", Type::TIMESTAMPTZ),
@@ -131,6 +138,8 @@ impl View {
                     })
                     .collect()
             }
+            Self::ConsumerLag => Box::pin(groups::lag_rows(env, &catalog)).await?,
+            Self::Sinks => Box::pin(groups::sink_rows(env, &catalog)).await,
             Self::Partitions | Self::Segments => self.partition_rows(env, &catalog).await?,
         })
     }

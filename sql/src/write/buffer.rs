@@ -101,6 +101,10 @@ impl Writes {
         self.transaction.as_ref().is_some_and(Transaction::has_sent)
     }
 
+    pub fn writer(&self) -> Arc<Writer> {
+        self.writer.clone()
+    }
+
     pub fn touches(&self, topic: TopicId) -> bool {
         self.topics.contains_key(&topic)
     }

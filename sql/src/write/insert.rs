@@ -9,7 +9,7 @@ use millrace_types::{CastKind, Column, Error, Result, Scalar, SqlState, Type};
 
 use super::constraints::{assign, check_assignable, put_assigned};
 use super::{Conflict, Layout, Producer, Writes, Written};
-use crate::catalog::Topic;
+use crate::catalog::{ColumnRef, Topic};
 use crate::dialect::{Insert, is_default};
 use crate::producers::Digest;
 use crate::query::{self, Env, RowExprs};
@@ -135,6 +135,20 @@ impl InsertPlan {
         &self.producer.topic
     }
 
+    /// None for plain VALUES.
+    pub fn query(&self) -> Option<&Query> {
+        if let Source::Query(query) = &self.source { Some(query) } else { None }
+    }
+
+    /// It must give the same columns.
+    pub fn set_query(&mut self, query: Box<Query>) {
+        self.source = Source::Query(query);
+    }
+
+    pub fn targets(&self) -> &[ColumnRef] {
+        &self.producer.targets
+    }
+
     pub fn digest(&self) -> Digest {
         self.producer.digest(matches!(self.source, Source::Values(_)))
     }
@@ -156,7 +170,7 @@ impl InsertPlan {
 
     pub async fn run(&self, env: &Env, writes: &mut Writes, written: &mut Written) -> Result<()> {
         let is_one_row = matches!(&self.source, Source::Values(rows) if rows.len() == 1);
-        if matches!(self.conflict, Conflict::Update(_)) && !is_one_row {
+        if matches!(self.conflict, Conflict::Update(_)) && !is_one_row && !written.is_many_statements {
             written.first_batch = Some(writes.close_all());
         }
         let columns = &self.producer.inputs;

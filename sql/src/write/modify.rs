@@ -35,8 +35,8 @@ struct ByKey {
 /// An UPDATE or DELETE, resolved against one version of its topic. A prepared statement keeps it.
 #[derive(Debug)]
 pub struct ModifyPlan {
-    producer: Producer,
-    assignments: Assignments,
+    pub(super) producer: Producer,
+    pub(super) assignments: Assignments,
     by_key: Option<ByKey>,
     /// The columns of other relations that RETURNING may read.
     others: Vec<Expr>,
@@ -133,7 +133,7 @@ impl ModifyPlan {
     }
 
     /// Selects the new values, the other relations' columns, and the row's [`identity`].
-    fn query(&self, modify: &Modify) -> Result<Box<Query>> {
+    pub fn query(&self, modify: &Modify) -> Result<Box<Query>> {
         let (topic, alias) = (self.topic(), modify.qualifier());
         let items = [&self.assignments.exprs[..], &self.others, &identity(topic, alias)].concat();
         let query = select_where(items, (&topic.name, alias), &modify.others, modify.condition.clone())?;

@@ -38,7 +38,7 @@ pub struct Producer {
     pub topic: Arc<Topic>,
     /// What each row given to [`Self::produce`] holds.
     pub inputs: Vec<Column>,
-    targets: Vec<ColumnRef>,
+    pub(super) targets: Vec<ColumnRef>,
     slots: Vec<Slot>,
     partition_input: Option<usize>,
     headers_input: Option<usize>,

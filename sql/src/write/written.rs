@@ -33,6 +33,11 @@ impl Layout<'_> {
         (0..self.0.schema.slots.len()).map(ColumnRef::Slot).chain(Self::AFTER_SLOTS).collect()
     }
 
+    pub fn index_of(self, column: ColumnRef) -> usize {
+        let after = || self.0.schema.slots.len() + Self::AFTER_SLOTS.iter().take_while(|it| **it != column).count();
+        column.slot().unwrap_or_else(after)
+    }
+
     pub fn width(self) -> usize {
         self.0.schema.slots.len() + Self::AFTER_SLOTS.len()
     }
@@ -83,6 +88,8 @@ pub struct Written {
     pub digest: Option<Digest>,
     /// The statement has run before, so its rows only go into the digest.
     pub is_repeat: bool,
+    /// It stands for a statement a row, so it may write a key twice.
+    pub is_many_statements: bool,
     /// The first batch that is all this statement's, where it could meet a row twice.
     pub(super) first_batch: Option<u32>,
     kept: Option<Kept>,

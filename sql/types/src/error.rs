@@ -72,6 +72,7 @@ impl SqlState {
     pub const DUPLICATE_TABLE: Self = Self("42P07");
     pub const INVALID_COLUMN_REFERENCE: Self = Self("42P10");
     pub const INVALID_TABLE_DEFINITION: Self = Self("42P16");
+    pub const INVALID_OBJECT_DEFINITION: Self = Self("42P17");
     pub const WINDOWING_ERROR: Self = Self("42P20");
     pub const INSUFFICIENT_RESOURCES: Self = Self("53000");
     pub const DISK_FULL: Self = Self("53100");
@@ -87,6 +88,7 @@ impl SqlState {
     pub const ADMIN_SHUTDOWN: Self = Self("57P01");
     pub const IO_ERROR: Self = Self("58030");
     pub const SNAPSHOT_TOO_OLD: Self = Self("72000");
+    pub const NO_DATA_FOUND: Self = Self("P0002");
     pub const INTERNAL_ERROR: Self = Self("XX000");
     pub const DATA_CORRUPTED: Self = Self("XX001");
 

@@ -1,0 +1,114 @@
+//! A sink's own part of CREATE and ALTER: its statement, dedup keys and dead letters.
+
+use millrace_engine::TopicId;
+use millrace_types::{Error, Result, SqlState};
+
+use super::{Draft, Work};
+use crate::catalog::{Dedup, Group, INTERNAL, PUBLIC, options};
+use crate::dialect::{self, Name};
+use crate::query::Env;
+use crate::sink::{self, Plan};
+
+fn invalid(message: &str) -> Error {
+    SqlState::INVALID_PARAMETER_VALUE.error(message)
+}
+
+impl Work {
+    pub(super) async fn set_statement(&mut self, env: &Env, group: &mut Group, sql: &str) -> Result<()> {
+        let source_slots = sink::source(env, group)?.schema.slots.len();
+        if let Some(sink) = &mut group.sink {
+            (sink.sql, sink.zone, sink.source_slots) = (sql.to_owned(), env.settings.show("timezone")?.1, source_slots);
+        }
+        self.check_sink(env, group).await
+    }
+
+    /// Compiles it, and notes the topics that it uses.
+    pub(super) async fn check_sink(&mut self, env: &Env, group: &mut Group) -> Result<()> {
+        if group.sink.is_some() {
+            let plan = Plan::new(&self.edited(env), group).await?;
+            group
+                .sink
+                .iter_mut()
+                .for_each(|sink| (sink.target, sink.joined) = (plan.uses.target, plan.uses.joined.clone()));
+            super::dependents::check_cycle(&self.edited(env).catalog, group)?;
+        }
+        Ok(())
+    }
+
+    /// False if the option is not one that only sinks have.
+    pub(super) async fn set_sink_option(
+        &mut self,
+        env: &Env,
+        group: &mut Group,
+        name: &str,
+        value: Option<&str>,
+        is_new: bool,
+    ) -> Result<bool> {
+        let source = sink::source(env, group)?;
+        let Some(sink) = &mut group.sink else { return Ok(false) };
+        match (name, value) {
+            ("dedup_key", _) if !is_new => return Err(Error::unsupported("changing dedup_key", "Create a new sink.")),
+            ("dedup_key", None) => {}
+            ("dedup_key", Some(list)) => {
+                let slots = options::key_slots(&source.schema, list)?;
+                sink.dedup = Some(Dedup { slots, window: None, table: self.add_dedup_table(env, &group.name).await? });
+            }
+            ("dedup_window", _) => match (&mut sink.dedup, options::time(name, value)?) {
+                (None, _) => return Err(invalid("dedup_window needs dedup_key")),
+                (_, Some(0)) => return Err(invalid("dedup_window must be longer than 0")),
+                (Some(dedup), window) => dedup.window = window,
+            },
+            ("dead_letter", None) => sink.dead_letter = None,
+            ("dead_letter", Some(text)) => sink.dead_letter = Some(self.dead_letter_topic(env, text).await?),
+            ("on_no_match", _) => {
+                let skips = |text: &str| ["error", "skip"].contains(&text).then_some(text == "skip");
+                sink.skips_no_match = options::parsed(name, value, "'error' or 'skip'", skips)?.unwrap_or(false);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    async fn dead_letter_topic(&mut self, env: &Env, text: &str) -> Result<TopicId> {
+        let name = dialect::parse_name(text).map_err(|_| invalid("dead_letter takes a topic's name"))?;
+        let name = Name { schema: name.schema.or_else(|| Some(PUBLIC.into())), ..name };
+        match env.catalog.find(&name) {
+            Some(topic) => Ok(topic.id),
+            None => Ok(self.create(env, &name, &sink::dead_letter_definition()).await?.id),
+        }
+    }
+
+    async fn add_dedup_table(&mut self, env: &Env, sink: &str) -> Result<TopicId> {
+        Ok(self.add(env, Draft::internal(env, format!("{INTERNAL}dedup.{sink}"), sink::dedup_schema())).await?.id)
+    }
+
+    pub(super) fn drop_dedup_table(&mut self, env: &Env, group: &Group) {
+        let table = group.sink.as_ref().and_then(|sink| env.catalog.get(sink.dedup.as_ref()?.table));
+        table.into_iter().for_each(|table| self.edits.put(table.id, Some(table), None));
+    }
+
+    /// What a SEEK does to the keys that the sink has seen.
+    pub(super) async fn settle_dedup(
+        &mut self,
+        env: &Env,
+        group: &mut Group,
+        is_backward: bool,
+        keeps: Option<bool>,
+    ) -> Result<()> {
+        if keeps == Some(false) {
+            self.drop_dedup_table(env, group);
+        }
+        match (group.sink.as_mut().and_then(|sink| sink.dedup.as_mut()), keeps) {
+            (None, Some(_)) => return Err(invalid("KEEP DEDUP and RESET DEDUP are for a sink with a dedup_key")),
+            (Some(_), None) if is_backward => {
+                let error = invalid("a backward SEEK must say what becomes of the sink's dedup keys");
+                return Err(error.with_hint(
+                    "End it in KEEP DEDUP to skip the rows that were applied, or RESET DEDUP to apply them again.",
+                ));
+            }
+            (Some(dedup), Some(false)) => dedup.table = self.add_dedup_table(env, &group.name).await?,
+            _ => {}
+        }
+        Ok(())
+    }
+}

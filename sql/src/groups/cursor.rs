@@ -1,0 +1,195 @@
+//! A member's poll. Its state changes only between waits, so a poll that is cancelled has given nothing out.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::sql::sqlparser::ast::Expr;
+use millrace_engine::group::{Member, Subscription};
+use millrace_engine::{LogId, Micros};
+use millrace_types::tuple::{Rows, RowsBuilder};
+use millrace_types::{Result, SqlState};
+use tokio::time::Instant;
+
+use super::claims::Claim;
+use super::read_ahead::Piece;
+use super::{Acked, Shape};
+use crate::catalog::{Group, Topic};
+use crate::dialect::GroupKind;
+use crate::error::ToSql;
+use crate::query::Env;
+
+/// A cursor's query, taken apart.
+pub struct Declared {
+    pub shape: Shape,
+    pub group: String,
+    pub member: Option<Expr>,
+    pub wait: Option<Expr>,
+}
+
+pub struct GroupCursor {
+    /// Tells a session's cursors apart.
+    pub id: u64,
+    pub shape: Shape,
+    pub wait: Duration,
+    /// The group's table, as last seen.
+    pub table: Arc<Topic>,
+    /// The version of the topic that the rows in `ready` were read in.
+    pub(super) topic_version: u64,
+    name: String,
+    is_static: bool,
+    pub(super) member: Member,
+    pub(super) claims: BTreeMap<u32, Claim>,
+    /// Rows that are read and not given out.
+    pub(super) ready: VecDeque<Piece>,
+    /// The partition to read first.
+    pub(super) turn: u32,
+    /// It has been rewound since the last poll.
+    pub(super) is_rewound: bool,
+}
+
+async fn join(env: &Env, table: &Topic, shape: &Shape, name: &str, is_static: bool) -> Result<Member> {
+    let Group { max_poll_interval, session_timeout, .. } = *table.group();
+    let (group, topic, name, session_timeout) =
+        (table.id, shape.topic.id, name.into(), is_static.then_some(session_timeout));
+    let subscription = Subscription { group, topic, name, session_timeout, max_poll_interval };
+    env.database.engine.join_group(subscription, env.settings.patience).await.sql()
+}
+
+impl GroupCursor {
+    /// Joins the group, and claims what it is granted at once. That fences a static member that it replaces.
+    pub async fn open(
+        env: &Env,
+        id: u64,
+        table: Arc<Topic>,
+        shape: Shape,
+        name: (String, bool),
+        wait: Duration,
+    ) -> Result<Self> {
+        let ((name, is_static), topic_version) = (name, shape.topic.version);
+        let (member, (claims, ready)) = (join(env, &table, &shape, &name, is_static).await?, Default::default());
+        let mut cursor = Self {
+            id,
+            shape,
+            wait,
+            table,
+            topic_version,
+            name,
+            is_static,
+            member,
+            claims,
+            ready,
+            turn: 0,
+            is_rewound: false,
+        };
+        let _polling = cursor.member.polling();
+        cursor.claim(env).await.map(|_| cursor)
+    }
+
+    pub(super) fn log(&self, partition: u32) -> LogId {
+        LogId { topic: self.shape.topic.id, partition }
+    }
+
+    /// Takes in what DDL has done to the group and the topic.
+    pub(super) async fn follow_catalog(&mut self, env: &Env) -> Result<()> {
+        let committed = env.database.committed()?;
+        let table = committed.get(self.table.id).ok_or_else(|| GroupKind::Group.undefined(&self.table.group().name))?;
+        let topic = self.shape.topic.as_now(&committed, self.shape.slots())?;
+        if std::mem::replace(&mut self.topic_version, topic.version) != topic.version
+            || table.version != self.table.version
+        {
+            self.forget_read_ahead(|_| true);
+        }
+        if table.version != self.table.version {
+            self.member.set_max_poll_interval(table.group().max_poll_interval);
+            self.verify_claims(env, table).await?;
+            self.table = table.clone();
+        }
+        Ok(())
+    }
+
+    /// Gives up to `most` rows, waiting only while there are none. `acked` is what the open transaction has acknowledged.
+    pub async fn poll(&mut self, env: &Env, most: usize, acked: &[Acked]) -> Result<Rows> {
+        let deadline = Instant::now().checked_add(self.wait);
+        loop {
+            if self.member.is_expelled() {
+                self.claims.clear();
+                self.ready.clear();
+                self.member = Box::pin(join(env, &self.table, &self.shape, &self.name, self.is_static)).await?;
+            }
+            let (_polling, mut granted) = (self.member.polling(), self.member.watch());
+            self.follow_catalog(env).await?;
+            let has_all = self.claim(env).await?;
+            let looked = self.read_ahead(env, most).await?;
+            if let Some(rows) = self.take(most, env.settings.fetch_max_bytes)? {
+                return Ok(rows);
+            }
+            self.commit_skipped(env, acked).await?;
+            let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+            let due = looked.due_in.map_or(left, |due| left.min(Duration::from_micros(due.max(0) as u64)));
+            if !left.is_zero() && has_all && !looked.is_partial {
+                let news = async {
+                    tokio::select! {
+                        _ = granted.changed() => {}
+                        () = env.database.engine.wait_for_rows(&looked.seen) => {}
+                    }
+                };
+                if tokio::time::timeout(due, news).await.is_ok() || due < left {
+                    continue;
+                }
+            } else if !left.is_zero() {
+                continue;
+            }
+            self.begin_batch();
+            return Ok(Rows::default());
+        }
+    }
+
+    fn begin_batch(&mut self) {
+        self.claims.values_mut().for_each(|claim| claim.before_latest = claim.delivered);
+        self.is_rewound = false;
+    }
+
+    /// Gives out what is ready, if anything is. A row whose expression fails is met only with nothing before it.
+    fn take(&mut self, most: usize, most_bytes: usize) -> Result<Option<Rows>> {
+        let mut batch = RowsBuilder::default();
+        while batch.len() < most
+            && let Some(partition) = self.ready.front().map(|piece| piece.partition)
+        {
+            let has_rows = !self.ready[0].offsets.is_empty();
+            if has_rows && !batch.is_empty() && batch.byte_size() + self.ready[0].first_row().len() > most_bytes {
+                break;
+            }
+            if has_rows && !self.member.keep(partition, self.claims[&partition].spell) {
+                self.forget_read_ahead(|other| other == partition);
+                continue;
+            }
+            if has_rows && batch.is_empty() {
+                self.begin_batch();
+            }
+            let (piece, Some(claim)) = (&mut self.ready[0], self.claims.get_mut(&partition)) else { break };
+            if let Some(offset) = piece.pop_into(&mut batch) {
+                (claim.delivered, claim.position) = (offset + 1, offset + 1);
+            }
+            if piece.offsets.is_empty() {
+                claim.position = piece.end;
+                match &piece.fault {
+                    Some(fault) if batch.is_empty() => return Err(fault.clone()),
+                    Some(_) => break,
+                    None => self.ready.pop_front(),
+                };
+            }
+        }
+        Ok((!batch.is_empty()).then(|| batch.finish()))
+    }
+
+    pub(super) fn now(env: &Env) -> Micros {
+        env.database.engine.runtime.wall()
+    }
+
+    pub(super) fn lost(&self, what: &str) -> millrace_types::Error {
+        let error = SqlState::SERIALIZATION_FAILURE
+            .error(format!("this member of group \"{}\" {what}", self.table.group().name));
+        error.with_hint("FETCH again: what was not acknowledged comes once more.")
+    }
+}

@@ -1,0 +1,95 @@
+//! The rows that a sink could not apply.
+
+use std::sync::Arc;
+
+use millrace_engine::{Offset, TopicId};
+use millrace_types::copy::{CopyFormat, Options, Writer};
+use millrace_types::tuple::{self, Rows, RowsBuilder};
+use millrace_types::{Column, Error, Result, Scalar, SqlState, parse_text, utf8};
+
+use crate::catalog::Topic;
+use crate::dialect::{self, ColumnSpec, Definition, Statement, quote};
+use crate::query::{Env, Given};
+use crate::write::{InsertPlan, Writes, Written};
+
+const COLUMNS: [(&str, Scalar); 6] = [
+    ("source", Scalar::Text),
+    ("source_partition", Scalar::Int4),
+    ("source_offset", Scalar::Int8),
+    ("sqlstate", Scalar::Text),
+    ("error", Scalar::Text),
+    ("record", Scalar::Jsonb),
+];
+
+pub fn dead_letter_definition() -> Definition {
+    let column = |(name, scalar): (&str, Scalar)| ColumnSpec {
+        name: name.into(),
+        ty: scalar.into(),
+        not_null: false,
+        default: None,
+        checks: Vec::new(),
+    };
+    Definition { columns: COLUMNS.map(column).into(), ..Definition::default() }
+}
+
+pub(super) struct DeadLetters {
+    plan: InsertPlan,
+    rows: RowsBuilder,
+}
+
+fn over(env: &Env, rows: Rows) -> Env {
+    let columns = COLUMNS.map(|(name, scalar)| Column::new(name, scalar)).into();
+    Env {
+        given: vec![Arc::new(Given { name: "letters".into(), columns, chunks: vec![rows], source: None })],
+        ..env.clone()
+    }
+}
+
+impl DeadLetters {
+    /// The topic may have more columns, and other types that these can be assigned to.
+    pub async fn new(env: &Env, topic: TopicId) -> Result<Self> {
+        let topic = env
+            .catalog
+            .get(topic)
+            .ok_or_else(|| SqlState::UNDEFINED_TABLE.error("the topic of dead letters was dropped"))?;
+        let sql = format!(
+            "INSERT INTO public.{} ({}) SELECT * FROM letters",
+            quote(&topic.name),
+            COLUMNS.map(|(name, _)| name).join(", ")
+        );
+        let Some(Statement::Insert(insert)) = dialect::parse(&sql, env.context.max_nesting)?.statements.pop() else {
+            return Err(Error::internal("an INSERT is none"));
+        };
+        Ok(Self { plan: InsertPlan::new(&over(env, Rows::default()), &insert).await?, rows: RowsBuilder::default() })
+    }
+
+    pub fn add(
+        &mut self,
+        env: &Env,
+        source: &Topic,
+        (partition, offset): (u32, Offset),
+        row: &[u8],
+        error: &Error,
+    ) -> Result<()> {
+        let (columns, mut fields, mut own) = (source.schema.user_columns(), Vec::new(), RowsBuilder::default());
+        tuple::split(row, &mut fields)?;
+        own.push(columns.iter().map(|column| fields[column.slot()?]));
+        let (mut line, mut record) = (Vec::new(), Vec::new());
+        Writer::new(source.describe(&columns), Options::new(CopyFormat::Jsonl), env.context)
+            .row(own.finish().get(0), &mut line)?;
+        parse_text(Scalar::Jsonb.into(), utf8(&line)?, &env.context, &mut record)?;
+        let (partition, offset, message) = (partition.to_be_bytes(), offset.to_be_bytes(), error.to_string());
+        self.rows.push(
+            [source.name.as_bytes(), &partition, &offset, error.state.0.as_bytes(), message.as_bytes(), &record]
+                .map(Some),
+        );
+        Ok(())
+    }
+
+    pub async fn store(self, env: &Env, writes: &mut Writes) -> Result<()> {
+        if self.rows.is_empty() {
+            return Ok(());
+        }
+        self.plan.run(&over(env, self.rows.finish()), writes, &mut Written::default()).await
+    }
+}

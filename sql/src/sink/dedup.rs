@@ -1,0 +1,153 @@
+//! The keys that a sink has applied. They are a table of its own, with the `_timestamp` of each key's row.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use millrace_engine::log::Record;
+use millrace_engine::table::{MAX_KEY_BYTES, Mode};
+use millrace_engine::{FOREVER, Micros, SECOND};
+use millrace_types::tuple::{self, Rows, RowsBuilder, put_field};
+use millrace_types::{Error, Result, Scalar, SqlState, fixed};
+
+use crate::background::report;
+use crate::catalog::{Dedup, Schema, Topic};
+use crate::database::Database;
+use crate::groups::lag;
+use crate::query::{self, Env};
+use crate::write::Writes;
+
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+/// Allowed between the clocks of the source's leaders and the table's.
+const CLOCK_SKEW: Micros = 600 * SECOND;
+
+pub fn dedup_schema() -> Schema {
+    Schema::internal(&[("key", Scalar::Bytea), ("time", Scalar::Int8)], 1)
+}
+
+fn key_of(dedup: &Dedup, row: &[u8]) -> Result<Bytes> {
+    let (mut fields, mut key) = (Vec::new(), Vec::new());
+    tuple::split(row, &mut fields)?;
+    for slot in &dedup.slots {
+        put_field(
+            &mut key,
+            Some(fields[*slot].ok_or_else(|| SqlState::NOT_NULL_VIOLATION.error("the dedup key is null"))?),
+        );
+    }
+    match key.len() + 4 > MAX_KEY_BYTES {
+        true => Err(SqlState::LIMIT_EXCEEDED.error(format!("the dedup key is larger than {MAX_KEY_BYTES} bytes"))),
+        false => Ok(key.into()),
+    }
+}
+
+/// The keys of one batch. A sink with no dedup key has none, and no row of it is a repeat.
+#[derive(Default)]
+pub(super) struct Seen {
+    table: Option<Arc<Topic>>,
+    window: Micros,
+    /// Each once, in order, with the time that it was last applied.
+    keys: Vec<(Bytes, Option<Micros>)>,
+    /// Each row's place among those, and its time.
+    rows: Vec<Result<(usize, Micros)>>,
+    /// The keys that the batch has applied, with what they had before.
+    noted: Vec<(usize, Option<Micros>)>,
+}
+
+impl Seen {
+    pub async fn lock(
+        env: &Env,
+        writes: &mut Writes,
+        dedup: Option<&Dedup>,
+        rows: &Rows,
+        times: impl Iterator<Item = Micros>,
+    ) -> Result<Self> {
+        let Some(dedup) = dedup else { return Ok(Self::default()) };
+        let gone = || SqlState::SERIALIZATION_FAILURE.error("the sink has been changed");
+        let (table, each) =
+            (env.catalog.get(dedup.table).ok_or_else(gone)?, Vec::from_iter(rows.iter().map(|row| key_of(dedup, row))));
+        let mut keys = Vec::from_iter(each.iter().flatten().cloned());
+        keys.sort_unstable();
+        keys.dedup();
+        let rows = each
+            .into_iter()
+            .zip(times)
+            .map(|(key, time)| key.map(|key| (keys.partition_point(|other| *other < key), time)))
+            .collect();
+        let found = writes.lock(env, table, Mode::Upsert, env.settings.lock_patience, &keys).await?;
+        let time_of = |row: &[u8]| fixed(&row[row.len().saturating_sub(8)..]).map(Micros::from_be_bytes);
+        let times = found.iter().map(|found| found.row.as_ref().map(|row| time_of(row.row().record.row)).transpose());
+        let keys =
+            keys.into_iter().zip(times).map(|(key, time)| Ok::<_, Error>((key, time?))).collect::<Result<_>>()?;
+        Ok(Self { table: Some(table.clone()), window: dedup.window.unwrap_or(FOREVER), keys, rows, noted: Vec::new() })
+    }
+
+    /// Partitions are not read in step, so the row that was applied may be the later one.
+    pub fn is_repeat(&self, index: usize) -> Result<bool> {
+        let Some(row) = self.rows.get(index) else { return Ok(false) };
+        row.clone().map(|(key, time)| self.keys[key].1.is_some_and(|applied| (time - applied).abs() < self.window))
+    }
+
+    pub fn note(&mut self, index: usize) {
+        if let Some(Ok((key, time))) = self.rows.get(index) {
+            self.noted.push((*key, self.keys[*key].1.replace(*time)));
+        }
+    }
+
+    pub fn mark(&self) -> usize {
+        self.noted.len()
+    }
+
+    pub fn roll_back_to(&mut self, mark: usize) {
+        self.noted.drain(mark..).rev().for_each(|(key, before)| self.keys[key].1 = before);
+    }
+
+    pub fn store(&self, writes: &mut Writes) {
+        let (Some(table), mut rows) = (&self.table, RowsBuilder::default()) else { return };
+        let keys = || self.noted.iter().map(|(key, _)| &self.keys[*key]);
+        keys().for_each(|(key, time)| rows.push([Some(&key[..]), Some(&time.unwrap_or(0).to_be_bytes()[..])]));
+        for ((key, _), row) in keys().zip(rows.finish().iter()) {
+            writes.push(table, table.log_of(key).partition, Record { key: Some(key), row, ..Record::default() });
+        }
+    }
+}
+
+/// Lets compaction drop the keys that no unread row can repeat. A key is written after its row was, so its own time
+/// in the table is a safe one to go by.
+async fn expire(env: &Env, sink: &Arc<Topic>) -> Result<()> {
+    let Some(Dedup { window: Some(window), table, .. }) =
+        sink.group().sink.as_ref().and_then(|sink| sink.dedup.as_ref())
+    else {
+        return Ok(());
+    };
+    let engine = &env.database.engine;
+    let Some(table) = env.catalog.get(*table).filter(|table| engine.led().iter().any(|led| led.log.topic == table.id))
+    else {
+        return Ok(());
+    };
+    let now = engine.runtime.for_expiry();
+    let oldest: Option<Vec<_>> = lag::of(env, &env.catalog, sink)
+        .await?
+        .into_iter()
+        .map(|lag| Some(lag.behind?.oldest.unwrap_or(now)))
+        .collect();
+    let Some(oldest) = oldest.and_then(|times| times.into_iter().min()) else { return Ok(()) };
+    let before = oldest.min(now).saturating_sub(*window).saturating_sub(CLOCK_SKEW);
+    if before.saturating_sub(window / 8) < table.config.expired_before.unwrap_or(0) {
+        return Ok(());
+    }
+    // After a backward SEEK the oldest row is another.
+    if env.database.committed()?.get(sink.id).is_none_or(|now| now.version != sink.version) {
+        return Err(query::changed(sink));
+    }
+    super::amend(env, table, |stored, _| stored.config.expired_before = Some(before)).await
+}
+
+pub async fn keep_expiring(database: Arc<Database>) -> Result<()> {
+    loop {
+        tokio::time::sleep(EXPIRY_INTERVAL).await;
+        let env = Env::of_node(&database, "UTC")?;
+        for sink in env.catalog.groups() {
+            expire(&env, sink).await.unwrap_or_else(|error| report("could not expire dedup keys", &error));
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! One node's member of one version of a sink. It can be dropped at any time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_engine::txn::Acks;
+use millrace_types::{Error, Result, SqlState};
+
+use super::batch::{Batch, Tally};
+use super::{Plan, amend};
+use crate::background::report;
+use crate::catalog::Topic;
+use crate::database::Database;
+use crate::error::ToSql;
+use crate::groups::progress::Progress;
+use crate::groups::{Ack, GroupCursor, Shape};
+use crate::query::{self, Env};
+
+const WAIT: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+/// Conflicts, outages and shortages.
+fn is_passing(error: &Error) -> bool {
+    ["08", "40", "53", "55", "57", "58", "72"].iter().any(|class| error.state.0.starts_with(class))
+}
+
+struct Worker {
+    database: Arc<Database>,
+    table: Arc<Topic>,
+    /// With how many rows it takes at once.
+    cursor: Option<(GroupCursor, usize)>,
+    /// Why the sink must stop, until that is stored.
+    failure: Option<Error>,
+}
+
+pub(super) async fn run(database: Arc<Database>, table: Arc<Topic>) -> Result<()> {
+    let (mut worker, mut pause) = (Worker { database, table, cursor: None, failure: None }, FIRST_PAUSE);
+    loop {
+        match Box::pin(worker.step()).await {
+            Ok(()) => pause = FIRST_PAUSE,
+            Err(error) => {
+                match error.state {
+                    _ if !is_passing(&error) => _ = worker.failure.get_or_insert(error),
+                    SqlState::SERIALIZATION_FAILURE | SqlState::DEADLOCK_DETECTED => {}
+                    _ => report(&format!("sink \"{}\" will try again", worker.table.group().name), &error),
+                }
+                tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
+        }
+    }
+}
+
+impl Worker {
+    fn env(&self) -> Result<Env> {
+        Env::of_node(&self.database, self.table.group().sink.as_ref().map_or("UTC", |sink| &sink.zone))
+    }
+
+    async fn step(&mut self) -> Result<()> {
+        let (env, group) = (self.env()?, self.table.group());
+        if let Some(error) = &self.failure {
+            let text = Some(format!("{}: {error}", error.state.0));
+            amend(&env, &self.table, |_, schema| {
+                schema.group.iter_mut().flat_map(|group| &mut group.sink).for_each(|sink| sink.failure = text.clone())
+            })
+            .await?;
+            tracing::warn!("sink \"{}\" has stopped: {error}", group.name);
+            return std::future::pending().await;
+        }
+        let Some((cursor, batch_rows)) = &mut self.cursor else {
+            let (plan, name) = (Plan::new(&env, group).await?, (format!("node {}", self.database.engine.id()), false));
+            let shape = Shape::whole(&env, plan.source.clone(), plan.shows_tombstones);
+            self.cursor =
+                Some((GroupCursor::open(&env, 0, self.table.clone(), shape, name, WAIT).await?, plan.batch_rows()));
+            return Ok(());
+        };
+        let rows = cursor.poll(&env, *batch_rows, &[]).await?;
+        env.notices.take().iter().for_each(|(_, notice)| tracing::warn!("{notice}"));
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let (env, mut acked) = (Env::of_node(&self.database, &env.settings.show("timezone")?.1)?, Vec::new());
+        let source = super::source(&env, group)?;
+        if source.schema != cursor.shape.topic.schema {
+            cursor.shape = Shape::whole(&env, source, cursor.shape.shows_tombstones);
+            cursor.rewind(&[]);
+            return Ok(());
+        }
+        let commit = async {
+            let mut writes = env.new_writes();
+            let (tallies, failure) = Batch::apply(&env, group, &cursor.shape, &mut writes, &rows).await?;
+            let ack = Ack::Before(tallies.iter().map(|(partition, tally)| (*partition, tally.next)).collect());
+            let count = |partition: u32, row: &mut Progress| {
+                let Tally { applied, error, .. } = &tallies[&partition];
+                (row.applied, row.error) = (row.applied + applied, error.clone().or(row.error.take()));
+            };
+            cursor.ack(&env, &mut writes, &mut acked, ack, count).await?;
+            if cursor.table.version != self.table.version {
+                return Err(query::changed(&self.table));
+            }
+            writes.check_topics(&*self.database.committed()?, &env.catalog.edits)?;
+            tokio::spawn(writes.commit(Vec::new(), Acks::All)).await.sql()?.map(|_| failure)
+        };
+        let result = commit.await;
+        cursor.end_transaction(&acked, result.is_ok());
+        self.failure = result.inspect_err(|_| cursor.rewind(&[]))?;
+        Ok(())
+    }
+}

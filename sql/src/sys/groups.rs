@@ -1,0 +1,74 @@
+//! `sys.consumer_lag` and `sys.sinks`.
+
+use millrace_engine::{Micros, SECOND};
+use millrace_types::{Result, Scalar};
+
+use super::{Row, text};
+use crate::catalog::Catalog;
+use crate::groups::lag::{self, Lag};
+use crate::groups::progress;
+use crate::query::Env;
+
+pub const LAG_COLUMNS: [(&str, Scalar); 10] = [
+    ("group_name", Scalar::Text),
+    ("topic", Scalar::Text),
+    ("partition", Scalar::Int4),
+    ("member", Scalar::Text),
+    ("committed_offset", Scalar::Int8),
+    ("end_offset", Scalar::Int8),
+    ("lag", Scalar::Int8),
+    ("lag_seconds", Scalar::Float8),
+    ("lag_per_second", Scalar::Float8),
+    ("seconds_to_expiry", Scalar::Float8),
+];
+
+pub const SINK_COLUMNS: [(&str, Scalar); 5] = [
+    ("name", Scalar::Text),
+    ("state", Scalar::Text),
+    ("rows", Scalar::Int8),
+    ("last_error", Scalar::Text),
+    ("statement", Scalar::Text),
+];
+
+pub async fn lag_rows(env: &Env, catalog: &Catalog) -> Result<Vec<Row>> {
+    let (mut rows, seconds) = (Vec::new(), |micros: Micros| text(micros.max(0) as f64 / SECOND as f64));
+    for table in catalog.groups() {
+        for Lag { topic, partition, member, progress, end_offset, behind } in lag::of(env, catalog, table).await? {
+            let age =
+                behind.as_ref().map(|behind| behind.oldest.map(|oldest| env.database.engine.runtime.wall() - oldest));
+            rows.push(vec![
+                text(&table.group().name),
+                text(&topic.name),
+                text(partition),
+                member,
+                progress.and_then(|progress| text(progress.offset)),
+                end_offset.and_then(text),
+                behind.as_ref().and_then(|behind| text(behind.rows)),
+                age.and_then(|age| seconds(age.unwrap_or(0))),
+                behind.as_ref().and_then(|behind| text(behind.rows_per_second)),
+                topic.config.retention.zip(age.flatten()).and_then(|(retention, age)| seconds(retention - age)),
+            ]);
+        }
+    }
+    Ok(rows)
+}
+
+pub async fn sink_rows(env: &Env, catalog: &Catalog) -> Vec<Row> {
+    let (mut rows, env) = (Vec::new(), env.with_patience(lag::WAIT));
+    for table in catalog.groups() {
+        let group = table.group();
+        let Some(sink) = &group.sink else { continue };
+        let logs = Vec::from_iter(group.topics.iter().filter_map(|id| catalog.get(*id)).flat_map(|topic| topic.logs()));
+        let progress = progress::read(&env, &mut env.new_writes(), table, &logs).await.ok();
+        let applied = progress.as_ref().and_then(|all| text(all.iter().map(|row| row.applied).sum::<u64>()));
+        let dead_letter = progress.into_iter().flatten().filter_map(|row| row.error).max().map(|(_, error)| error);
+        rows.push(vec![
+            text(&group.name),
+            text(sink.state()),
+            applied,
+            sink.failure.clone().or(dead_letter),
+            text(&sink.sql),
+        ]);
+    }
+    rows
+}
