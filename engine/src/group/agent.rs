@@ -91,7 +91,7 @@ impl Engine {
             .filter_map(|id| roll.members.remove(id))
             .for_each(|standing| standing.lock().expel(self));
         for (id, partitions) in grants.members {
-            roll.members.get(&id).into_iter().for_each(|standing| standing.lock().grant(&partitions));
+            roll.members.get(&id).into_iter().for_each(|standing| standing.lock().grant(grants.version, &partitions));
         }
     }
 

@@ -10,7 +10,7 @@ use super::agent::Agent;
 use super::coordinator::log_of;
 use super::roster::{MemberId, Profile};
 use crate::txn::Writer;
-use crate::{Engine, Micros, Result, TopicId};
+use crate::{Engine, Epoch, Micros, Result, TopicId};
 
 #[derive(Clone, Debug)]
 pub struct Subscription {
@@ -39,7 +39,6 @@ pub(super) struct Standing {
     silent_since: Option<Micros>,
     holdings: BTreeMap<u32, Holding>,
     spells: u64,
-    is_seated: bool,
     is_expelled: bool,
     /// Its open transaction has locked the group's rows.
     acknowledging: Option<Arc<Writer>>,
@@ -55,11 +54,12 @@ impl Standing {
         self.max_poll_interval - self.silent_since.map_or(0, |since| now - since)
     }
 
-    pub fn grant(&mut self, partitions: &[u32]) {
+    pub fn grant(&mut self, version: (Epoch, u64), partitions: &[u32]) {
         let granted = self.holdings.iter().filter(|(_, holding)| holding.is_granted).map(|(partition, _)| partition);
-        if std::mem::replace(&mut self.is_seated, true) && granted.eq(partitions) {
+        if self.profile.seated_in.is_some() && granted.eq(partitions) {
             return;
         }
+        self.profile.seated_in.get_or_insert(version);
         self.spells += 1;
         self.holdings.values_mut().for_each(|holding| holding.is_granted = false);
         for partition in partitions {
@@ -102,12 +102,11 @@ impl Engine {
         let (id, (changed, mut changes)) =
             (self.owner.next_number(self.wait_for_incarnation(patience).await?), watch::channel(()));
         let standing = Arc::new(Mutex::new(Standing {
-            profile: Profile { topic, name, session_timeout },
+            profile: Profile { topic, name, session_timeout, seated_in: None },
             max_poll_interval,
             silent_since: None,
             holdings: BTreeMap::new(),
             spells: 0,
-            is_seated: false,
             is_expelled: false,
             acknowledging: None,
             changed,

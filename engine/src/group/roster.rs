@@ -19,6 +19,8 @@ pub(crate) struct Profile {
     pub name: String,
     /// How long its partitions wait for another member of its name. None unless it is static.
     pub session_timeout: Option<Micros>,
+    /// The version of its first grants. Of two static members with one name, the later stays.
+    pub seated_in: Option<(Epoch, u64)>,
 }
 
 /// All of one node's members.
@@ -109,9 +111,18 @@ impl Roster {
 
     fn seat(&mut self, id: MemberId, node: NodeId, profile: &Profile, held: &[u32]) {
         let is_namesake = |other: &Profile| {
-            other.session_timeout.is_some() && (other.topic, &other.name) == (profile.topic, &profile.name)
+            profile.session_timeout.and(other.session_timeout).is_some()
+                && (other.topic, &other.name) == (profile.topic, &profile.name)
         };
-        let namesake = |_: &MemberId, seat: &mut Seat| profile.session_timeout.is_some() && is_namesake(&seat.profile);
+        let seated_in = profile.seated_in.or(Some((self.epoch, self.version + 1)));
+        let is_successor =
+            |seat: &Seat| is_namesake(&seat.profile) && seat.kept_until.is_none() && seat.profile.seated_in > seated_in;
+        if self.seats.values().any(is_successor) {
+            self.replaced.insert(id, node);
+            self.is_changed = true;
+            return;
+        }
+        let namesake = |_: &MemberId, seat: &mut Seat| is_namesake(&seat.profile);
         let slots = self.slots.entry(profile.topic).or_default();
         if let Some((old, seat)) = self.seats.extract_if(.., namesake).next().filter(|(old, _)| *old != id) {
             self.replaced.insert(old, seat.node);
@@ -125,7 +136,7 @@ impl Roster {
                 (slots[partition].owner, slots[partition].target) = (Some(id), Some(id));
             }
         }
-        self.seats.insert(id, Seat { node, profile: profile.clone(), kept_until: None });
+        self.seats.insert(id, Seat { node, profile: Profile { seated_in, ..profile.clone() }, kept_until: None });
         self.is_changed = true;
     }
 

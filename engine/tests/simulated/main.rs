@@ -2,6 +2,7 @@
 
 mod damage;
 mod failover;
+mod groups;
 mod keyed;
 mod logs;
 mod membership;

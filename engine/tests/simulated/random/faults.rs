@@ -46,6 +46,7 @@ impl Run {
             }));
         }
         Bank::attend(self.clone(), engine.clone());
+        Group::attend(self.clone(), engine.clone());
         engine.runtime.spawn(Box::pin(history::Store::keep_up(self.clone(), engine.clone())));
     }
 
@@ -146,7 +147,8 @@ impl Run {
             let nodes = world.nodes();
             // Leaders are hit more often than their share.
             let led =
-                [LogId::DECISIONS, self.logs[0], self.logs[2], self.bank.logs[0], self.bank.logs[1]][executor.below(5)];
+                [LogId::DECISIONS, self.logs[0], self.logs[2], self.bank.logs[0], self.bank.logs[1], self.group.table];
+            let led = led[executor.below(led.len())];
             let leader =
                 world.metadata().partition(led).and_then(|partition| partition.leader).filter(|_| executor.chance(0.5));
             let node = leader.unwrap_or(nodes[executor.below(nodes.len())]);
@@ -187,7 +189,7 @@ impl Run {
         self.logs
             .iter()
             .chain(&self.bank.logs)
-            .chain([&LogId::DECISIONS])
+            .chain([&self.group.table, &LogId::DECISIONS])
             .filter_map(describe)
             .collect::<Vec<_>>()
             .join("; ")

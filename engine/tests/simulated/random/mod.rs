@@ -7,6 +7,7 @@ mod bank;
 mod clients;
 mod faults;
 mod history;
+mod members;
 mod model;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bank::Bank;
+use members::Group;
 use millrace_engine::disk::read_whole;
 use millrace_engine::inspect::inspect;
 use model::Model;
@@ -26,6 +28,7 @@ struct Run {
     /// The first topic's segments turn into history, and leave the log at once.
     logs: Vec<LogId>,
     bank: Bank,
+    group: Group,
     fsync: bool,
     model: Mutex<Model>,
     history: history::Store,
@@ -50,8 +53,8 @@ impl Run {
         let (logs, is_traced) =
             (vec![log(first, 0), log(first, 1), log(second, 0)], std::env::var_os("TRACE").is_some());
         let (model, history, flipped, is_over) = Default::default();
-        let bank = Bank::open(&engine).await;
-        Arc::new(Self { world, logs, bank, fsync, model, history, flipped, is_over, is_traced })
+        let (bank, group) = (Bank::open(&engine).await, Group::open(&engine).await);
+        Arc::new(Self { world, logs, bank, group, fsync, model, history, flipped, is_over, is_traced })
     }
 
     async fn check_progress(self: &Arc<Self>) {
@@ -71,6 +74,7 @@ impl Run {
         self.bank.check_progress(&self.world).await;
         // Long enough for the last late message to arrive, and what it opened to be aborted.
         self.world.sleep(5 * SECOND).await;
+        self.group.check_progress(&self.world).await;
         self.world.until("the end of every transaction", is_settled).await;
     }
 
@@ -125,8 +129,9 @@ impl Run {
     }
 }
 
-/// Returns how many writes were acknowledged and reads checked, how many compactions ran, and when the run ended.
-fn run_seed(seed: u64) -> (usize, usize, u64, Micros) {
+/// Returns how many writes were acknowledged and reads checked, how many compactions ran, how many effects the
+/// group committed, and when the run ended.
+fn run_seed(seed: u64) -> (usize, usize, u64, usize, Micros) {
     let (controllers, nodes) = [(3, 3), (3, 3), (3, 3), (3, 4), (3, 5), (3, 3), (5, 5), (1, 3)][seed as usize % 8];
     simulate(seed, controllers, async |world| {
         let run = Run::set_up(world, nodes).await;
@@ -134,7 +139,7 @@ fn run_seed(seed: u64) -> (usize, usize, u64, Micros) {
         run.check_progress().await;
         let compactions = run.check_replicas().await;
         let model = run.model.lock();
-        (model.acknowledged(), model.reads, compactions, run.world.executor.now())
+        (model.acknowledged(), model.reads, compactions, run.group.effects(), run.world.executor.now())
     })
 }
 
@@ -143,16 +148,16 @@ fn random_faults_lose_nothing_and_end() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..300".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
     let (next, end) = (AtomicU64::new(first.parse().unwrap()), end.parse().unwrap());
-    let (failed, totals) = (Mutex::new(Vec::new()), Mutex::new((0, 0, 0)));
+    let (failed, totals) = (Mutex::new(Vec::new()), Mutex::new((0, 0, 0, 0)));
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < end
             && failed.lock().len() < 5
         {
             match std::panic::catch_unwind(AssertUnwindSafe(|| run_seed(seed))) {
-                Ok((writes, reads, compactions, _)) => {
+                Ok((writes, reads, compactions, effects, _)) => {
                     let totals = &mut *totals.lock();
-                    *totals = (totals.0 + writes, totals.1 + reads, totals.2 + compactions);
+                    *totals = (totals.0 + writes, totals.1 + reads, totals.2 + compactions, totals.3 + effects);
                 }
                 Err(_) => {
                     println!("seed {seed} failed");
@@ -164,9 +169,10 @@ fn random_faults_lose_nothing_and_end() {
     std::thread::scope(|scope| {
         (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
     });
-    let (writes, reads, compactions) = totals.into_inner();
+    let (writes, reads, compactions, effects) = totals.into_inner();
     println!(
-        "seeds {seeds}: {writes} writes were acknowledged, {reads} reads checked, and {compactions} compactions run"
+        "seeds {seeds}: {writes} writes were acknowledged, {reads} reads checked, {compactions} compactions run, \
+         and {effects} effects committed"
     );
     assert_eq!(failed.into_inner(), [0u64; 0], "these seeds failed");
 }
