@@ -76,3 +76,16 @@ async fn an_evicted_member_loses_the_ack_that_it_has_not_committed() {
     assert!(query(&stalled, "COMMIT").await.unwrap_err().starts_with("40001"));
     assert_eq!(text(&heir, "SELECT count(*) FROM effects").await, "0");
 }
+
+#[test]
+fn a_fetch_that_the_protocol_splits_is_one_batch() {
+    let node = Node::new(&[]);
+    let mut member = node.wire();
+    member.sql(&format!("{SETUP}; INSERT INTO t VALUES (1), (2), (3)"));
+    member.sql(JOIN);
+    let fetch =
+        [wire::parse("", "FETCH 10 FROM c"), wire::bind(""), wire::execute(2), wire::execute(2), wire::SYNC.into()];
+    assert_eq!(member.exchange(&fetch.concat()), "12DDsDCZ");
+    member.sql("ACK c");
+    assert_eq!(member.values("SELECT committed_offset FROM sys.consumer_lag"), "3");
+}

@@ -38,7 +38,7 @@ pub enum Error {
     #[error("another transaction changed \"{0}\"")]
     Conflict(String),
     /// Run the transaction again.
-    #[error("the transaction was aborted: its node was out of touch with the cluster, or its producer was replaced")]
+    #[error("the transaction was aborted: its node was out of touch, or its producer or group member was replaced")]
     Abandoned,
     /// Run the transaction again.
     #[error("the transaction lost its row locks when {0} changed leader")]

@@ -1,7 +1,7 @@
 //! A sink's own part of CREATE and ALTER: its statement, dedup keys and dead letters.
 
 use millrace_engine::TopicId;
-use millrace_types::{Error, Result, SqlState};
+use millrace_types::{Error, Result, Scalar, SqlState, Type};
 
 use super::{Draft, Work};
 use crate::catalog::{Dedup, Group, INTERNAL, PUBLIC, options};
@@ -26,6 +26,7 @@ impl Work {
     pub(super) async fn check_sink(&mut self, env: &Env, group: &mut Group) -> Result<()> {
         if group.sink.is_some() {
             let plan = Plan::new(&self.edited(env), group).await?;
+            plan.check(&self.edited(env), &mut self.writes).await?;
             group
                 .sink
                 .iter_mut()
@@ -51,6 +52,16 @@ impl Work {
             ("dedup_key", None) => {}
             ("dedup_key", Some(list)) => {
                 let slots = options::key_slots(&source.schema, list)?;
+                // Keys are compared as bytes, and equal values of these can differ in theirs.
+                let is_loose = |ty: &Type| {
+                    matches!(
+                        ty.scalar,
+                        Scalar::Float4 | Scalar::Float8 | Scalar::Interval | Scalar::Json | Scalar::Jsonb
+                    )
+                };
+                if let Some(ty) = slots.iter().map(|slot| source.schema.slots[*slot].ty).find(is_loose) {
+                    return Err(Error::unsupported(format!("a dedup key of type {ty}"), "Use text."));
+                }
                 sink.dedup = Some(Dedup { slots, window: None, table: self.add_dedup_table(env, &group.name).await? });
             }
             ("dedup_window", _) => match (&mut sink.dedup, options::time(name, value)?) {

@@ -25,7 +25,7 @@ impl GroupKind {
 
 #[derive(Clone, Debug)]
 pub enum GroupDdl {
-    Create(NewGroup),
+    Create(Box<NewGroup>),
     Alter { name: String, if_exists: bool, action: GroupAction },
     Drop { names: Vec<String>, if_exists: bool },
 }
@@ -68,7 +68,7 @@ impl Parser<'_> {
             None => return Ok(None),
         };
         let ddl = match (verb, verb != "create" && self.eat("if exists")) {
-            ("create", _) => GroupDdl::Create(self.new_group(kind)?),
+            ("create", _) => GroupDdl::Create(Box::new(self.new_group(kind)?)),
             ("alter", if_exists) => {
                 GroupDdl::Alter { name: self.identifier()?, if_exists, action: self.group_action(kind)? }
             }

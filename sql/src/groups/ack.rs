@@ -73,11 +73,14 @@ impl GroupCursor {
         ack: Ack,
         amend: impl Fn(u32, &mut Progress),
     ) -> Result<()> {
-        if self.member.is_expelled() {
+        let polling = (!self.member.is_expelled()).then(|| self.member.polling());
+        self.follow_catalog(env).await?;
+        if polling.is_none() {
             return Err(self.lost("was evicted or replaced"));
         }
-        let _polling = self.member.polling();
-        self.follow_catalog(env).await?;
+        if self.is_spoiled {
+            return Err(self.lost("has lost rows that this transaction fetched"));
+        }
         if self.is_rewound {
             return Err(self.lost("has been rewound"));
         }
@@ -126,6 +129,7 @@ impl GroupCursor {
                 None => {}
             }
         }
+        (self.is_at_work, self.is_spoiled) = (false, false);
         self.let_go_of_settled();
     }
 

@@ -31,6 +31,8 @@ pub(super) struct Claim {
     pub position: Offset,
     /// After the rows that were read ahead.
     pub read: Offset,
+    /// Where `on_expired` last took it. This one follows no order.
+    pub jumped_to: Offset,
 }
 
 impl Claim {
@@ -46,7 +48,7 @@ impl GroupCursor {
 
     pub(super) fn drop_claim(&mut self, partition: u32) {
         self.forget_read_ahead(|other| other == partition);
-        self.claims.remove(&partition);
+        self.is_spoiled |= self.claims.remove(&partition).is_some_and(|claim| claim.is_busy() && self.is_at_work);
         self.member.let_go(partition);
     }
 
@@ -76,8 +78,10 @@ impl GroupCursor {
         for (LogId { partition, .. }, Progress { generation, offset, .. }) in logs.into_iter().zip(rows) {
             let (spell, [committed, before_latest, delivered, position, read]) =
                 (holdings[&partition].spell, [offset; 5]);
-            self.claims
-                .insert(partition, Claim { generation, spell, committed, before_latest, delivered, position, read });
+            self.claims.insert(
+                partition,
+                Claim { generation, spell, committed, before_latest, delivered, position, read, jumped_to: 0 },
+            );
         }
         Ok(true)
     }

@@ -19,6 +19,8 @@ use crate::dialect::GroupKind;
 use crate::error::ToSql;
 use crate::query::Env;
 
+const SKIP_INTERVAL: Duration = Duration::from_millis(200);
+
 /// A cursor's query, taken apart.
 pub struct Declared {
     pub shape: Shape,
@@ -45,7 +47,13 @@ pub struct GroupCursor {
     /// The partition to read first.
     pub(super) turn: u32,
     /// It has been rewound since the last poll.
-    pub(super) is_rewound: bool,
+    pub is_rewound: bool,
+    /// The open transaction may hold work for rows that it has given out.
+    pub is_at_work: bool,
+    /// It has lost such rows to another member, so that transaction must not acknowledge anything.
+    pub(super) is_spoiled: bool,
+    /// When a poll that has rows next moves the group past those that were filtered out.
+    pub(super) skips_due: Instant,
 }
 
 async fn join(env: &Env, table: &Topic, shape: &Shape, name: &str, is_static: bool) -> Result<Member> {
@@ -81,6 +89,9 @@ impl GroupCursor {
             ready,
             turn: 0,
             is_rewound: false,
+            is_at_work: false,
+            is_spoiled: false,
+            skips_due: Instant::now(),
         };
         let _polling = cursor.member.polling();
         cursor.claim(env).await.map(|_| cursor)
@@ -109,19 +120,27 @@ impl GroupCursor {
     }
 
     /// Gives up to `most` rows, waiting only while there are none. `acked` is what the open transaction has acknowledged.
-    pub async fn poll(&mut self, env: &Env, most: usize, acked: &[Acked]) -> Result<Rows> {
-        let deadline = Instant::now().checked_add(self.wait);
+    /// Unless it `begins` a batch, it adds to the latest one, and does not wait.
+    pub async fn poll(&mut self, env: &Env, most: usize, acked: &[Acked], begins: bool) -> Result<Rows> {
+        let deadline = Instant::now().checked_add(if begins { self.wait } else { Duration::ZERO });
         loop {
             if self.member.is_expelled() {
-                self.claims.clear();
-                self.ready.clear();
+                Vec::from_iter(self.claims.keys().copied())
+                    .into_iter()
+                    .for_each(|partition| self.drop_claim(partition));
+                self.follow_catalog(env).await?;
                 self.member = Box::pin(join(env, &self.table, &self.shape, &self.name, self.is_static)).await?;
             }
             let (_polling, mut granted) = (self.member.polling(), self.member.watch());
             self.follow_catalog(env).await?;
             let has_all = self.claim(env).await?;
+            if self.skips_due <= Instant::now() {
+                self.commit_skipped(env, acked).await?;
+                self.skips_due = Instant::now() + SKIP_INTERVAL;
+            }
             let looked = self.read_ahead(env, most).await?;
-            if let Some(rows) = self.take(most, env.settings.fetch_max_bytes)? {
+            if let Some(rows) = self.take(most, env.settings.fetch_max_bytes, begins)? {
+                self.is_at_work = true;
                 return Ok(rows);
             }
             self.commit_skipped(env, acked).await?;
@@ -140,7 +159,9 @@ impl GroupCursor {
             } else if !left.is_zero() {
                 continue;
             }
-            self.begin_batch();
+            if begins {
+                self.begin_batch();
+            }
             return Ok(Rows::default());
         }
     }
@@ -151,7 +172,7 @@ impl GroupCursor {
     }
 
     /// Gives out what is ready, if anything is. A row whose expression fails is met only with nothing before it.
-    fn take(&mut self, most: usize, most_bytes: usize) -> Result<Option<Rows>> {
+    fn take(&mut self, most: usize, most_bytes: usize, begins: bool) -> Result<Option<Rows>> {
         let mut batch = RowsBuilder::default();
         while batch.len() < most
             && let Some(partition) = self.ready.front().map(|piece| piece.partition)
@@ -164,7 +185,7 @@ impl GroupCursor {
                 self.forget_read_ahead(|other| other == partition);
                 continue;
             }
-            if has_rows && batch.is_empty() {
+            if begins && has_rows && batch.is_empty() {
                 self.begin_batch();
             }
             let (piece, Some(claim)) = (&mut self.ready[0], self.claims.get_mut(&partition)) else { break };

@@ -127,14 +127,18 @@ impl GroupCursor {
             }
             OnExpired::Error => return Ok(read),
             OnExpired::Earliest => earliest,
-            OnExpired::Latest => view.offset_of_last(0),
+            // After a rewind it must not jump again, past rows that it has given out since.
+            OnExpired::Latest => {
+                Some(self.claims[&partition].jumped_to).filter(|to| *to >= earliest).unwrap_or(view.offset_of_last(0))
+            }
         };
         env.notices.push(
             Severity::Warning,
             SqlState::WARNING.error(message).with_detail(format!("It goes on from offset {end}.")),
         );
         self.ready.push_back(Piece { partition, rows: Rows::default(), offsets: VecDeque::new(), end, fault: None });
-        self.claims.entry(partition).and_modify(|claim| claim.read = end);
+        self.claims.entry(partition).and_modify(|claim| (claim.read, claim.jumped_to) = (end, end));
+        self.skips_due = tokio::time::Instant::now();
         Ok(end)
     }
 

@@ -51,15 +51,16 @@ impl Session {
     }
 
     /// After this the rows are out, so nothing but a lost connection may keep them from the client.
-    pub(super) async fn poll(&mut self, name: &str, most: u64, link: &mut Link<'_>) -> Result<Rows> {
+    pub(super) async fn poll(&mut self, name: &str, most: u64, begins: bool, link: &mut Link<'_>) -> Result<Rows> {
         let env = Env { pinned: None, ..self.env(Arc::default())? };
         let (Some(txn), cursor) = (&self.txn, super::portal::group_cursor(&mut self.portals, name)?) else {
             return Err(Error::internal("a statement has no transaction"));
         };
+        cursor.is_at_work |= !txn.work.writes.is_empty();
         if most == 0 {
             return Ok(Rows::default());
         }
-        let rows = link.wait(cursor.poll(&env, most.min(u32::MAX.into()) as usize, &txn.work.acked)).await?;
+        let rows = link.wait(cursor.poll(&env, most.min(u32::MAX.into()) as usize, &txn.work.acked, begins)).await?;
         link.note_commit();
         Ok(rows)
     }
@@ -102,7 +103,14 @@ impl Session {
         super::portal::group_cursor(&mut self.portals, name).map(|cursor| cursor.rewind(&acked))
     }
 
-    /// `rewinds` is for a block, or a transaction with an ACK. It counts unless that has committed.
+    /// A cursor that was rewound to offsets which are now undone goes back further.
+    pub(super) fn undo_acks(&mut self, kept: usize) {
+        self.txn().work.acked.truncate(kept);
+        let acked = self.txn().work.acked.clone();
+        self.group_cursors().filter(|cursor| cursor.is_rewound).for_each(|cursor| cursor.rewind(&acked));
+    }
+
+    /// `rewinds` is for a block, a script, or a transaction with an ACK. It counts unless that has committed.
     pub(super) fn end_in_groups(&mut self, acked: &[Acked], has_committed: bool, rewinds: bool) {
         for cursor in self.group_cursors() {
             cursor.end_transaction(acked, has_committed);

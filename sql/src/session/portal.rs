@@ -175,7 +175,7 @@ impl Session {
         if matches!(portal.state, State::Group(_)) {
             return Err(SqlState::WRONG_STATE.error("a group cursor gives its rows to FETCH"));
         }
-        let mut link = self.link(client);
+        let (mut link, begins) = (self.link(client), matches!(portal.state, State::Bound));
         let state = match std::mem::replace(&mut portal.state, State::Failed) {
             State::Bound => {
                 let commits = is_last && self.status() == TransactionStatus::Idle;
@@ -219,7 +219,7 @@ impl Session {
             {
                 let columns = cursor.shape.columns.clone();
                 let formats = describe(&columns, self.fetched_formats(statement).as_deref(), &mut link)?;
-                let rows = Box::pin(self.poll(&name, most_rows.min(left), &mut link)).await?;
+                let rows = Box::pin(self.poll(&name, most_rows.min(left), begins, &mut link)).await?;
                 link.send_rows(Reply::Rows(&rows, &columns, &formats, &self.context())).await?;
                 portal.state = State::Fetching(name, left - rows.len() as u64);
                 (rows.len() as u64, format!("FETCH {}", rows.len()))

@@ -116,20 +116,24 @@ impl Session {
     /// Returns the batches that RETURNING asked about.
     pub(super) async fn commit(&mut self) -> Result<Sent> {
         let env = self.txn.is_some().then(|| self.env(Arc::default())).transpose()?;
-        let Some((Txn { status, mut work, restore, has_acked, .. }, env)) = self.txn.take().zip(env) else {
+        let Some((Txn { status, mut work, restore, has_acked, is_script, .. }, env)) = self.txn.take().zip(env) else {
             return Ok(Sent::new());
         };
         let acks = if status == TransactionStatus::Idle { env.settings.acks } else { Acks::All };
         let acked = std::mem::take(&mut work.acked);
         let result = work.commit(&env, acks).await;
-        self.end_in_groups(&acked, result.is_ok(), has_acked || status != TransactionStatus::Idle);
+        self.end_in_groups(&acked, result.is_ok(), has_acked || is_script || status != TransactionStatus::Idle);
         self.end(result.is_err().then_some(&restore));
         result
     }
 
     pub(super) fn roll_back(&mut self) {
         if let Some(txn) = self.txn.take() {
-            self.end_in_groups(&txn.work.acked, false, txn.has_acked || txn.status != TransactionStatus::Idle);
+            self.end_in_groups(
+                &txn.work.acked,
+                false,
+                txn.has_acked || txn.is_script || txn.status != TransactionStatus::Idle,
+            );
             self.end(Some(&txn.restore));
         }
     }
@@ -246,10 +250,11 @@ impl Session {
                 txn.work.writes.roll_back_to(*mark);
                 (txn.work.edits, txn.status) = (edits.clone(), TransactionStatus::InBlock);
                 txn.work.produced = produced.clone();
-                txn.work.acked.truncate(*acked);
-                let portals_made = restore.portals_made;
+
+                let (portals_made, acked) = (restore.portals_made, *acked);
                 self.settings = restore.settings.clone();
                 self.portals.retain(|_, portal| portal.outlives(portals_made));
+                self.undo_acks(acked);
                 self.txn().work.writes.settle_locks().await;
                 Ok("ROLLBACK")
             }

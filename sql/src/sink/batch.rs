@@ -24,9 +24,10 @@ pub(super) struct Tally {
     pub error: Option<(Micros, String)>,
 }
 
-/// Bad data, which no other try would take.
+/// Bad data, which no other try would take. The statement itself was planned when it was given, so what is not
+/// supported is a value.
 fn is_of_row(error: &Error) -> bool {
-    ["21", "22", "23", "P0", "54000"].iter().any(|class| error.state.0.starts_with(class))
+    ["21", "22", "23", "P0", "54", "0A"].iter().any(|class| error.state.0.starts_with(class))
 }
 
 fn no_match() -> Error {

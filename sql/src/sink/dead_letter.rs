@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use millrace_engine::{Offset, TopicId};
 use millrace_types::copy::{CopyFormat, Options, Writer};
-use millrace_types::tuple::{self, Rows, RowsBuilder};
-use millrace_types::{Column, Error, Result, Scalar, SqlState, parse_text, utf8};
+use millrace_types::tuple::{self, Rows, RowsBuilder, put_field, put_with};
+use millrace_types::{Column, Error, Result, Scalar, SqlState, Type, format_text, parse_text, utf8};
 
 use crate::catalog::Topic;
 use crate::dialect::{self, ColumnSpec, Definition, Statement, quote};
@@ -45,6 +45,33 @@ fn over(env: &Env, rows: Rows) -> Env {
     }
 }
 
+/// The row as `jsonb`. That cannot hold every `json` value, but it can hold them `as_strings`.
+fn record(env: &Env, source: &Topic, row: &[u8], as_strings: bool) -> Result<Vec<u8>> {
+    let (references, mut fields, mut own) = (source.schema.user_columns(), Vec::new(), RowsBuilder::default());
+    tuple::split(row, &mut fields)?;
+    own.push(references.iter().map(|column| fields[column.slot()?]));
+    let (mut columns, mut line, mut record) = (source.describe(&references), Vec::new(), Vec::new());
+    let mut own = own.finish();
+    if as_strings {
+        let (mut texts, typed) = (RowsBuilder::default(), own.clone());
+        tuple::split(typed.get(0), &mut fields)?;
+        texts.push_with(columns.len(), |out| {
+            columns.iter_mut().zip(fields).try_for_each(|(column, field)| {
+                match (std::mem::replace(&mut column.ty, Type::TEXT), field) {
+                    (ty, Some(value)) => put_with(out, |out| format_text(ty, value, &env.context, out)),
+                    (_, None) => {
+                        put_field(out, None);
+                        Ok(())
+                    }
+                }
+            })
+        })?;
+        own = texts.finish();
+    }
+    Writer::new(columns, Options::new(CopyFormat::Jsonl), env.context).row(own.get(0), &mut line)?;
+    parse_text(Scalar::Jsonb.into(), utf8(&line)?, &env.context, &mut record).map(|()| record)
+}
+
 impl DeadLetters {
     /// The topic may have more columns, and other types that these can be assigned to.
     pub async fn new(env: &Env, topic: TopicId) -> Result<Self> {
@@ -71,13 +98,7 @@ impl DeadLetters {
         row: &[u8],
         error: &Error,
     ) -> Result<()> {
-        let (columns, mut fields, mut own) = (source.schema.user_columns(), Vec::new(), RowsBuilder::default());
-        tuple::split(row, &mut fields)?;
-        own.push(columns.iter().map(|column| fields[column.slot()?]));
-        let (mut line, mut record) = (Vec::new(), Vec::new());
-        Writer::new(source.describe(&columns), Options::new(CopyFormat::Jsonl), env.context)
-            .row(own.finish().get(0), &mut line)?;
-        parse_text(Scalar::Jsonb.into(), utf8(&line)?, &env.context, &mut record)?;
+        let record = record(env, source, row, false).or_else(|_| record(env, source, row, true))?;
         let (partition, offset, message) = (partition.to_be_bytes(), offset.to_be_bytes(), error.to_string());
         self.rows.push(
             [source.name.as_bytes(), &partition, &offset, error.state.0.as_bytes(), message.as_bytes(), &record]

@@ -1,14 +1,15 @@
-//! The keys that a sink has applied. They are a table of its own, with the `_timestamp` of each key's row.
+//! The keys that a sink has applied. They are a table of its own, with the `_timestamp` of each row
+//! that was applied under a key. Partitions are not read in step, so those need not come in order.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use millrace_engine::log::Record;
-use millrace_engine::table::{MAX_KEY_BYTES, Mode};
+use millrace_engine::table::{Found, MAX_KEY_BYTES, Mode};
 use millrace_engine::{FOREVER, Micros, SECOND};
-use millrace_types::tuple::{self, Rows, RowsBuilder, put_field};
-use millrace_types::{Error, Result, Scalar, SqlState, fixed};
+use millrace_types::tuple::{self, Rows, put_count, put_field};
+use millrace_types::{Result, Scalar, SqlState};
 
 use crate::background::report;
 use crate::catalog::{Dedup, Schema, Topic};
@@ -21,8 +22,11 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 /// Allowed between the clocks of the source's leaders and the table's.
 const CLOCK_SKEW: Micros = 600 * SECOND;
 
+/// Of the windows in which one key was applied, this many are remembered.
+const MOST_TIMES: usize = 64;
+
 pub fn dedup_schema() -> Schema {
-    Schema::internal(&[("key", Scalar::Bytea), ("time", Scalar::Int8)], 1)
+    Schema::internal(&[("key", Scalar::Bytea), ("times", Scalar::Bytea)], 1)
 }
 
 fn key_of(dedup: &Dedup, row: &[u8]) -> Result<Bytes> {
@@ -45,12 +49,12 @@ fn key_of(dedup: &Dedup, row: &[u8]) -> Result<Bytes> {
 pub(super) struct Seen {
     table: Option<Arc<Topic>>,
     window: Micros,
-    /// Each once, in order, with the time that it was last applied.
-    keys: Vec<(Bytes, Option<Micros>)>,
+    /// Each once, in order, with the times at which it was applied, the last one last.
+    keys: Vec<(Bytes, Vec<Micros>)>,
     /// Each row's place among those, and its time.
     rows: Vec<Result<(usize, Micros)>>,
-    /// The keys that the batch has applied, with what they had before.
-    noted: Vec<(usize, Option<Micros>)>,
+    /// The keys that the batch has applied.
+    noted: Vec<usize>,
 }
 
 impl Seen {
@@ -74,22 +78,24 @@ impl Seen {
             .map(|(key, time)| key.map(|key| (keys.partition_point(|other| *other < key), time)))
             .collect();
         let found = writes.lock(env, table, Mode::Upsert, env.settings.lock_patience, &keys).await?;
-        let time_of = |row: &[u8]| fixed(&row[row.len().saturating_sub(8)..]).map(Micros::from_be_bytes);
-        let times = found.iter().map(|found| found.row.as_ref().map(|row| time_of(row.row().record.row)).transpose());
-        let keys =
-            keys.into_iter().zip(times).map(|(key, time)| Ok::<_, Error>((key, time?))).collect::<Result<_>>()?;
+        let times = |key: &Bytes, found: Found| {
+            let stored =
+                found.row.as_ref().and_then(|row| row.row().record.row.get(10 + key.len()..)).unwrap_or_default();
+            stored.as_chunks().0.iter().copied().map(Micros::from_be_bytes).collect()
+        };
+        let keys = keys.iter().zip(found).map(|(key, found)| (key.clone(), times(key, found))).collect();
         Ok(Self { table: Some(table.clone()), window: dedup.window.unwrap_or(FOREVER), keys, rows, noted: Vec::new() })
     }
 
-    /// Partitions are not read in step, so the row that was applied may be the later one.
     pub fn is_repeat(&self, index: usize) -> Result<bool> {
         let Some(row) = self.rows.get(index) else { return Ok(false) };
-        row.clone().map(|(key, time)| self.keys[key].1.is_some_and(|applied| (time - applied).abs() < self.window))
+        row.clone().map(|(key, time)| self.keys[key].1.iter().any(|applied| (time - applied).abs() < self.window))
     }
 
     pub fn note(&mut self, index: usize) {
         if let Some(Ok((key, time))) = self.rows.get(index) {
-            self.noted.push((*key, self.keys[*key].1.replace(*time)));
+            self.noted.push(*key);
+            self.keys[*key].1.push(*time);
         }
     }
 
@@ -98,15 +104,21 @@ impl Seen {
     }
 
     pub fn roll_back_to(&mut self, mark: usize) {
-        self.noted.drain(mark..).rev().for_each(|(key, before)| self.keys[key].1 = before);
+        self.noted.drain(mark..).for_each(|key| _ = self.keys[key].1.pop());
     }
 
-    pub fn store(&self, writes: &mut Writes) {
-        let (Some(table), mut rows) = (&self.table, RowsBuilder::default()) else { return };
-        let keys = || self.noted.iter().map(|(key, _)| &self.keys[*key]);
-        keys().for_each(|(key, time)| rows.push([Some(&key[..]), Some(&time.unwrap_or(0).to_be_bytes()[..])]));
-        for ((key, _), row) in keys().zip(rows.finish().iter()) {
-            writes.push(table, table.log_of(key).partition, Record { key: Some(key), row, ..Record::default() });
+    pub fn store(&mut self, writes: &mut Writes) {
+        let (Some(table), mut row) = (&self.table, Vec::new()) else { return };
+        self.noted.sort_unstable();
+        self.noted.dedup();
+        for (key, times) in self.noted.iter().map(|key| &self.keys[*key]) {
+            let times = Vec::from_iter(
+                times[times.len().saturating_sub(MOST_TIMES)..].iter().flat_map(|time| time.to_be_bytes()),
+            );
+            row.clear();
+            put_count(&mut row, 2);
+            [&key[..], &times].into_iter().for_each(|field| put_field(&mut row, Some(field)));
+            writes.push(table, table.log_of(key).partition, Record { key: Some(key), row: &row, ..Record::default() });
         }
     }
 }

@@ -14,7 +14,7 @@ use millrace_types::{Error, Result, SqlState};
 use super::dead_letter::DeadLetters;
 use crate::catalog::{ColumnRef, Group, PUBLIC, Sink, Topic};
 use crate::dialect::{self, Modify, Statement, normalize, normalize_name, select_list};
-use crate::query::{Env, Given, Input};
+use crate::query::{self, Env, Given, Input};
 use crate::semantics::{Binder, Relation};
 use crate::write::{EachRow, InsertPlan, Layout, ModifyPlan, Writes, Written};
 
@@ -52,6 +52,8 @@ pub struct Plan {
     pub(super) needs_match: bool,
     pub(super) dead_letters: Option<DeadLetters>,
     inputs: Vec<Input>,
+    /// All that the statement reads and computes.
+    query: Box<Query>,
 }
 
 /// `env`, where the source's name means these rows.
@@ -187,7 +189,14 @@ impl Plan {
             None => None,
         };
         let (uses, shows_tombstones) = (Uses { target, joined, inserted }, names_deleted(&query));
-        Ok(Self { uses, source, shows_tombstones, action, stride, needs_match, dead_letters, inputs })
+        Ok(Self { uses, source, shows_tombstones, action, stride, needs_match, dead_letters, inputs, query })
+    }
+
+    /// Finds the errors that only the last step of planning does.
+    pub async fn check(&self, env: &Env, writes: &mut Writes) -> Result<()> {
+        query::explain(&over(env, &self.source, &self.inputs, Rows::default()), writes, &self.query, false, false)
+            .await
+            .map(drop)
     }
 
     /// A batch holds its locks to its end, so a slow one is short.

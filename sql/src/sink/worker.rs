@@ -75,7 +75,7 @@ impl Worker {
                 Some((GroupCursor::open(&env, 0, self.table.clone(), shape, name, WAIT).await?, plan.batch_rows()));
             return Ok(());
         };
-        let rows = cursor.poll(&env, *batch_rows, &[]).await?;
+        let rows = cursor.poll(&env, *batch_rows, &[], true).await?;
         env.notices.take().iter().for_each(|(_, notice)| tracing::warn!("{notice}"));
         if rows.is_empty() {
             return Ok(());
@@ -104,7 +104,12 @@ impl Worker {
         };
         let result = commit.await;
         cursor.end_transaction(&acked, result.is_ok());
-        self.failure = result.inspect_err(|_| cursor.rewind(&[]))?;
+        if let Err(error) = &result {
+            cursor.rewind(&[]);
+            // The same batch would not fit the next time either.
+            *batch_rows = if error.state == SqlState::OUT_OF_MEMORY { rows.len().div_ceil(2) } else { *batch_rows };
+        }
+        self.failure = result?;
         Ok(())
     }
 }

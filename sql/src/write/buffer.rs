@@ -105,6 +105,10 @@ impl Writes {
         self.writer.clone()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.topics.is_empty()
+    }
+
     pub fn touches(&self, topic: TopicId) -> bool {
         self.topics.contains_key(&topic)
     }
