@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use futures::future::try_join_all;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::sight::{Freshness, Sight, is_ready};
 use super::{Look, View};
@@ -14,6 +15,16 @@ use crate::txn::{Cut, Transaction};
 use crate::{CommitNumber, Engine, Error, LogId, MILLISECOND, Micros, Result, SECOND, TopicId};
 
 const MAX_LOOKS_AT_ONCE: usize = 256;
+/// Up to this many futures, `try_join_all` polls them in a fixed order. A stream goes by the order of their wakers,
+/// which a simulation's seed does not decide.
+const FEW_LOOKS: usize = 30;
+
+async fn look_at_all<T>(looks: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    match looks.len() {
+        ..=FEW_LOOKS => try_join_all(looks).await,
+        _ => stream::iter(looks).buffered(MAX_LOOKS_AT_ONCE).try_collect().await,
+    }
+}
 /// How long one attempt to quiet a topic keeps new transactions out.
 const QUIET_ATTEMPT: Micros = 500 * MILLISECOND;
 /// How long a partition has to answer, where one that does not is left out.
@@ -107,8 +118,7 @@ impl Engine {
             let is_known = cut.is_some() || sight.state.open.is_empty();
             is_known.then(|| View::new(self.clone(), log, sight, hold.clone(), &Vec::from_iter(&cut), &metadata))
         };
-        let views: Vec<_> = logs.iter().copied().map(view).collect();
-        let views: Vec<Option<View>> = stream::iter(views).buffered(MAX_LOOKS_AT_ONCE).collect().await;
+        let views = look_at_all(logs.iter().map(|log| view(*log).map(Ok)).collect()).await?;
         hold.narrow(views.iter().flatten().map(View::named).collect());
         Ok((self.metadata(), views))
     }
@@ -203,11 +213,7 @@ impl Engine {
             }
         }
         let cut = self.take_cut(logs, waits, patience).await?;
-        let looks: Vec<_> = logs.iter().map(|log| see(*log, cut.commit)).collect();
-        let (mut looks, mut sights) = (stream::iter(looks).buffered(MAX_LOOKS_AT_ONCE), Vec::new());
-        while let Some(sight) = looks.next().await {
-            sights.push(sight?);
-        }
+        let sights = look_at_all(logs.iter().map(|log| see(*log, cut.commit)).collect()).await?;
         Ok((cut, sights))
     }
 }

@@ -10,7 +10,7 @@ use super::*;
 
 const MAX_NESTING: usize = 20;
 
-const STATEMENTS: [&str; 14] = [
+const STATEMENTS: [&str; 17] = [
     "CREATE TOPIC IF NOT EXISTS s . t ( a int NOT NULL DEFAULT 1 CHECK ( a > 0 ) , b text [ ] ) WITH ( partitions = 2 , key = 'a' )",
     "ALTER TOPIC t ADD COLUMN c numeric ( 5 , 2 ) , DROP b , SET ( fsync = false ) , ALTER a SET DEFAULT - 1",
     "INSERT INTO t AS x ( a , b ) VALUES ( $1 , DEFAULT ) , ( - 2 , 'é' ) RETURNING _offset , *",

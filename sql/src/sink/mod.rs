@@ -9,6 +9,7 @@ mod worker;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 
 pub use dead_letter::dead_letter_definition;
 pub use dedup::{dedup_schema, keep_expiring};
@@ -22,6 +23,9 @@ use crate::database::Database;
 use crate::error::ToSql;
 use crate::query::Env;
 
+/// For one sink on one node.
+const MOST_WORKERS: usize = 4;
+
 pub fn source(env: &Env, group: &Group) -> Result<Arc<Topic>> {
     let source = group.topics.first().and_then(|id| env.catalog.get(*id));
     source
@@ -29,7 +33,7 @@ pub fn source(env: &Env, group: &Group) -> Result<Arc<Topic>> {
         .ok_or_else(|| SqlState::UNDEFINED_TABLE.error(format!("the source of \"{}\" was dropped", group.name)))
 }
 
-/// Keeps one worker for the present version of each running sink.
+/// Keeps workers for the present version of each running sink.
 pub async fn supervise(database: Arc<Database>) -> Result<()> {
     let (mut changes, mut workers) = (database.engine.watch_metadata(), HashMap::new());
     loop {
@@ -38,9 +42,15 @@ pub async fn supervise(database: Arc<Database>) -> Result<()> {
             |group: &Group| group.sink.as_ref().is_some_and(|sink| !sink.is_paused && sink.failure.is_none());
         for table in committed.topics().filter(|topic| topic.schema.group.as_ref().is_some_and(is_running)) {
             let start = || {
-                let (stop, work) = (CancellationToken::new(), worker::run(database.clone(), table.clone()));
-                let work = stop.clone().run_until_cancelled_owned(work);
-                drop(database.background.run(async { work.await.unwrap_or(Ok(())) }));
+                let stop = CancellationToken::new();
+                for number in 0..available_parallelism().map_or(1, usize::from).min(MOST_WORKERS) {
+                    let work = stop.clone().run_until_cancelled_owned(worker::run(
+                        database.clone(),
+                        table.clone(),
+                        number > 0,
+                    ));
+                    drop(database.background.run(async { work.await.unwrap_or(Ok(())) }));
+                }
                 stop.drop_guard()
             };
             workers.insert((table.id, table.version), before.remove(&(table.id, table.version)).unwrap_or_else(start));

@@ -1,4 +1,4 @@
-//! One node's member of one version of a sink. It can be dropped at any time.
+//! A member of one version of a sink. It can be dropped at any time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +7,7 @@ use millrace_engine::txn::Acks;
 use millrace_types::{Error, Result, SqlState};
 
 use super::batch::{Batch, Tally};
+use super::plan::Stride;
 use super::{Plan, amend};
 use crate::background::report;
 use crate::catalog::Topic;
@@ -28,14 +29,16 @@ fn is_passing(error: &Error) -> bool {
 struct Worker {
     database: Arc<Database>,
     table: Arc<Topic>,
+    is_further: bool,
     /// With how many rows it takes at once.
     cursor: Option<(GroupCursor, usize)>,
     /// Why the sink must stop, until that is stored.
     failure: Option<Error>,
 }
 
-pub(super) async fn run(database: Arc<Database>, table: Arc<Topic>) -> Result<()> {
-    let (mut worker, mut pause) = (Worker { database, table, cursor: None, failure: None }, FIRST_PAUSE);
+/// A further member of its node joins only a sink that goes by key, since batches of others could deadlock.
+pub(super) async fn run(database: Arc<Database>, table: Arc<Topic>, is_further: bool) -> Result<()> {
+    let (mut worker, mut pause) = (Worker { database, table, is_further, cursor: None, failure: None }, FIRST_PAUSE);
     loop {
         match Box::pin(worker.step()).await {
             Ok(()) => pause = FIRST_PAUSE,
@@ -70,6 +73,9 @@ impl Worker {
         }
         let Some((cursor, batch_rows)) = &mut self.cursor else {
             let (plan, name) = (Plan::new(&env, group).await?, (format!("node {}", self.database.engine.id()), false));
+            if self.is_further && !matches!(plan.stride, Stride::ByKey(_)) {
+                return std::future::pending().await;
+            }
             let shape = Shape::whole(&env, plan.source.clone(), plan.shows_tombstones);
             self.cursor =
                 Some((GroupCursor::open(&env, 0, self.table.clone(), shape, name, WAIT).await?, plan.batch_rows()));
