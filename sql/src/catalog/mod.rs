@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use group::{Dedup, Group, OnExpired, Sink};
 use millrace_engine::controller::{self, Change, Metadata};
-use millrace_engine::{LogId, TopicId, partition_for_key};
+use millrace_engine::{LogId, Offset, TopicId, partition_for_key};
 use millrace_types::{Column, Error, Result, SqlState};
 pub use schema::{Check, ColumnDef, ColumnRef, Schema};
 
@@ -84,6 +84,11 @@ impl Topic {
             }
             None => Ok(topic.clone()),
         }
+    }
+
+    /// An error that one row caused, with the row's place.
+    pub fn at_row(&self, error: &Error, partition: u32, offset: Offset) -> Error {
+        error.state.error(format!("{error}, in partition {partition} at offset {offset} of \"{}\"", self.name))
     }
 
     pub fn describe(&self, columns: &[ColumnRef]) -> Vec<Column> {

@@ -120,9 +120,8 @@ impl GroupCursor {
     /// The transaction that made `acked` has ended. Unless it is known to have committed, the group's rows are read again.
     pub fn end_transaction(&mut self, acked: &[Acked], has_committed: bool) {
         self.member.set_acknowledging(None);
-        for Acked { partition, generation, offset, .. } in
-            acked.iter().filter(|acked| acked.cursor == self.id).copied().collect::<Vec<_>>()
-        {
+        let id = self.id;
+        for &Acked { partition, generation, offset, .. } in acked.iter().filter(|acked| acked.cursor == id) {
             match self.claims.get_mut(&partition).filter(|claim| claim.generation == generation) {
                 Some(claim) if has_committed => claim.committed = offset,
                 Some(_) => self.drop_claim(partition),

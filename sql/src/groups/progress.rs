@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use millrace_engine::log::{Record, Version};
 use millrace_engine::table::Mode;
-use millrace_engine::txn::{Acks, Patience};
+use millrace_engine::txn::Patience;
 use millrace_engine::{LogId, Micros, Offset, SECOND};
 use millrace_types::tuple::{self, RowsBuilder, put_field};
 use millrace_types::{Error, Result, Scalar, fixed};
@@ -124,5 +124,5 @@ pub async fn change_alone(
         change(*log, progress);
         put(&mut writes, table, *log, progress);
     }
-    tokio::spawn(writes.commit(Vec::new(), Acks::All)).await.map_err(Error::internal)?.map(|_| rows)
+    writes.commit_apart(Vec::new()).await.map(|()| rows)
 }

@@ -174,11 +174,7 @@ impl GroupCursor {
                     (0..rows.len()).find_map(|index| Some((index, shape.apply(rows.slice(index..index + 1)).err()?)));
                 let (index, error) = failing.ok_or(error)?;
                 end = shape.place_of(rows.get(index))?.1;
-                fault =
-                    Some(error.state.error(format!(
-                        "{error}, in partition {partition} at offset {end} of \"{}\"",
-                        shape.topic.name
-                    )));
+                fault = Some(shape.topic.at_row(&error, partition, end));
                 shape.apply(rows.slice(0..index))?
             }
         };

@@ -84,9 +84,7 @@ impl<'a> Batch<'a> {
             return Err(error);
         }
         let (partition, offset, _) = self.places[index];
-        let placed = error
-            .state
-            .error(format!("{error}, in partition {partition} at offset {offset} of \"{}\"", plan.source.name));
+        let placed = plan.source.at_row(&error, partition, offset);
         match &mut plan.dead_letters {
             None => self.failure = Some(placed),
             Some(letters) => {

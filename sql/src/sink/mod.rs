@@ -20,7 +20,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{Group, Schema, Topic};
 use crate::database::Database;
-use crate::error::ToSql;
 use crate::query::Env;
 
 /// For one sink on one node.
@@ -66,6 +65,5 @@ async fn amend(env: &Env, table: &Topic, change: impl FnOnce(&mut controller::To
         (controller::Topic { version: table.version + 1, ..(*table.stored).clone() }, table.schema.clone());
     change(&mut stored, &mut schema);
     let change = Change { id: table.id, expected: Some(table.version), topic: Some(Topic::new(stored, schema).stored) };
-    let commit = env.new_writes().commit(vec![change], millrace_engine::txn::Acks::All);
-    tokio::spawn(commit).await.sql()?.map(drop)
+    env.new_writes().commit_apart(vec![change]).await
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_engine::txn::Acks;
 use millrace_types::{Error, Result, SqlState};
 
 use super::batch::{Batch, Tally};
@@ -12,7 +11,6 @@ use super::{Plan, amend};
 use crate::background::report;
 use crate::catalog::Topic;
 use crate::database::Database;
-use crate::error::ToSql;
 use crate::groups::progress::Progress;
 use crate::groups::{Ack, GroupCursor, Shape};
 use crate::query::{self, Env};
@@ -56,12 +54,10 @@ pub(super) async fn run(database: Arc<Database>, table: Arc<Topic>, is_further: 
 }
 
 impl Worker {
-    fn env(&self) -> Result<Env> {
-        Env::of_node(&self.database, self.table.group().sink.as_ref().map_or("UTC", |sink| &sink.zone))
-    }
-
     async fn step(&mut self) -> Result<()> {
-        let (env, group) = (self.env()?, self.table.group());
+        let group = self.table.group();
+        let env_now = || Env::of_node(&self.database, group.sink.as_ref().map_or("UTC", |sink| &sink.zone));
+        let env = env_now()?;
         if let Some(error) = &self.failure {
             let text = Some(format!("{}: {error}", error.state.0));
             amend(&env, &self.table, |_, schema| {
@@ -86,7 +82,7 @@ impl Worker {
         if rows.is_empty() {
             return Ok(());
         }
-        let (env, mut acked) = (Env::of_node(&self.database, &env.settings.show("timezone")?.1)?, Vec::new());
+        let (env, mut acked) = (env_now()?, Vec::new());
         let source = super::source(&env, group)?;
         if source.schema != cursor.shape.topic.schema {
             cursor.shape = Shape::whole(&env, source, cursor.shape.shows_tombstones);
@@ -106,7 +102,7 @@ impl Worker {
                 return Err(query::changed(&self.table));
             }
             writes.check_topics(&*self.database.committed()?, &env.catalog.edits)?;
-            tokio::spawn(writes.commit(Vec::new(), Acks::All)).await.sql()?.map(|_| failure)
+            writes.commit_apart(Vec::new()).await.map(|()| failure)
         };
         let result = commit.await;
         cursor.end_transaction(&acked, result.is_ok());

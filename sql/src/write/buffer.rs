@@ -300,6 +300,11 @@ impl Writes {
         Box::pin(self.commit_together(changes)).await
     }
 
+    /// The same, in a task of its own, so that this future may be dropped.
+    pub async fn commit_apart(self, changes: Vec<Change>) -> Result<()> {
+        tokio::spawn(self.commit(changes, Acks::All)).await.sql()?.map(drop)
+    }
+
     async fn commit_together(mut self, changes: Vec<Change>) -> Result<Sent> {
         if let ([only], [], true) = (self.closed.as_slices().0, self.closed.as_slices().1, changes.is_empty())
             && let Some(transaction) =
