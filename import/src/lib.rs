@@ -1,0 +1,1 @@
+//! `millrace import`: loads a file into a topic, as a client.
