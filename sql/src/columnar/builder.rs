@@ -18,6 +18,7 @@ pub enum ColumnBuilder {
     Int2(Int16Builder),
     Int4(Int32Builder),
     Int8(Int64Builder),
+    Oid(UInt32Builder),
     Float4(Float32Builder),
     Float8(Float64Builder),
     Numeric(Decimal128Builder, u8),
@@ -58,8 +59,18 @@ impl ColumnBuilder {
                 limits.unwrap_or(BARE).1,
             ),
             Scalar::Text | Scalar::Varchar(_) | Scalar::Char(_) | Scalar::Json => Self::Text(text()),
+            Scalar::Unknown | Scalar::Name | Scalar::Letter | Scalar::NodeTree | Scalar::AclItem | Scalar::Void => {
+                Self::Text(text())
+            }
+            Scalar::Oid | Scalar::Xid => Self::Oid(PrimitiveBuilder::with_capacity(rows)),
             Scalar::Jsonb => Self::Jsonb(text()),
-            Scalar::Bytea => Self::Bytea(BinaryBuilder::with_capacity(rows, 0)),
+            Scalar::Bytea
+            | Scalar::ExactNumeric
+            | Scalar::Tid
+            | Scalar::Int2Vector
+            | Scalar::OidVector
+            | Scalar::Reg(_)
+            | Scalar::Record => Self::Bytea(BinaryBuilder::with_capacity(rows, 0)),
             Scalar::Date => Self::Date(PrimitiveBuilder::with_capacity(rows)),
             Scalar::Time(_) => Self::Time(PrimitiveBuilder::with_capacity(rows)),
             Scalar::Timestamp(_) | Scalar::Timestamptz(_) => {
@@ -81,6 +92,7 @@ impl ColumnBuilder {
             Self::Int2(builder) => builder.append_option(sized(value, i16::from_be_bytes)?),
             Self::Int4(builder) => builder.append_option(sized(value, i32::from_be_bytes)?),
             Self::Int8(builder) => builder.append_option(sized(value, i64::from_be_bytes)?),
+            Self::Oid(builder) => builder.append_option(sized(value, u32::from_be_bytes)?),
             Self::Float4(builder) => builder.append_option(sized(value, f32::from_be_bytes)?),
             Self::Float8(builder) => builder.append_option(sized(value, f64::from_be_bytes)?),
             Self::Numeric(builder, scale) => {
@@ -125,6 +137,7 @@ impl ColumnBuilder {
             Self::Int2(mut builder) => Arc::new(builder.finish()),
             Self::Int4(mut builder) => Arc::new(builder.finish()),
             Self::Int8(mut builder) => Arc::new(builder.finish()),
+            Self::Oid(mut builder) => Arc::new(builder.finish()),
             Self::Float4(mut builder) => Arc::new(builder.finish()),
             Self::Float8(mut builder) => Arc::new(builder.finish()),
             Self::Numeric(mut builder, _) => Arc::new(builder.finish()),

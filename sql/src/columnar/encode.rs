@@ -76,6 +76,7 @@ impl Encoder {
             DataType::Int16 => each::<Int16Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
             DataType::Int32 => each::<Int32Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
             DataType::Int64 => each::<Int64Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
+            DataType::UInt32 => each::<UInt32Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
             DataType::Float32 => each::<Float32Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
             DataType::Float64 => each::<Float64Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
             DataType::Decimal128(_, scale) => {

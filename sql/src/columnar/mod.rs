@@ -50,6 +50,16 @@ pub fn arrow_type(ty: Type, zone: Zone) -> DataType {
         Scalar::Timestamptz(_) => DataType::Timestamp(TimeUnit::Microsecond, Some(zone_label(zone))),
         Scalar::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
         Scalar::Uuid => DataType::FixedSizeBinary(16),
+        Scalar::Unknown | Scalar::Name | Scalar::Letter | Scalar::NodeTree | Scalar::AclItem | Scalar::Void => {
+            DataType::Utf8View
+        }
+        Scalar::Oid | Scalar::Xid => DataType::UInt32,
+        Scalar::ExactNumeric
+        | Scalar::Tid
+        | Scalar::Int2Vector
+        | Scalar::OidVector
+        | Scalar::Reg(_)
+        | Scalar::Record => DataType::Binary,
     };
     if ty.is_array { DataType::new_list(scalar, true) } else { scalar }
 }

@@ -40,7 +40,7 @@ pub fn elements(bytes: &[u8]) -> Result<Vec<Field<'_>>> {
 }
 
 /// Appends an array of what `convert` appends for each element that is not NULL.
-pub(crate) fn map(
+pub fn map(
     bytes: &[u8],
     to: Scalar,
     out: &mut Vec<u8>,

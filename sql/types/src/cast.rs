@@ -20,8 +20,14 @@ pub fn can_cast(from: Type, to: Type, kind: CastKind) -> Result<()> {
     use Scalar::*;
     let explicit = kind == CastKind::Explicit;
     let exists = match (from.scalar.bare(), to.scalar.bare()) {
+        (Int2Vector | OidVector, element) if !from.is_array && to.is_array => {
+            element.is_integer() || element.is_oid() || element.is_string()
+        }
         _ if from.is_array != to.is_array => to.is_string() || (explicit && from.is_string()),
         (from, to) if from == to || to.is_string() || (from.is_number() && to.is_number()) => true,
+        (from, to) if to.is_oid() && (from.is_integer() || from.is_oid()) => true,
+        (Oid | Reg(_), Int4 | Int8) => true,
+        (Letter, Int4) => explicit,
         (Date | Timestamp(_) | Timestamptz(_), Date | Timestamp(_) | Timestamptz(_))
         | (Timestamp(_) | Timestamptz(_) | Interval, Time(_))
         | (Time(_), Interval)
@@ -40,9 +46,14 @@ fn no_cast(from: Type, to: Type) -> Error {
 /// checked again, since a query can compute one that its type does not allow.
 pub fn cast(bytes: &[u8], from: Type, to: Type, kind: CastKind, context: &Context, out: &mut Vec<u8>) -> Result<()> {
     use Scalar::*;
-    if from.is_array && to.is_array {
-        let (from, to) = (Type::of(from.scalar), Type::of(to.scalar));
+    if let Some(element) = if from.is_array { Some(from.scalar) } else { from.scalar.vector_of() }
+        && to.is_array
+    {
+        let (from, to) = (Type::of(element), Type::of(to.scalar));
         return array::map(bytes, to.scalar, out, |value, out| cast(value, from, to, kind, context, out));
+    }
+    if (from, to) == (Letter.into(), Int4.into()) {
+        return put_integer(Some(bytes.first().map_or(0, |letter| (*letter).into())), Int4, out);
     }
     if from.is_string() || to.is_string() {
         return through_text(bytes, from, to, kind, context, out);
@@ -50,7 +61,14 @@ pub fn cast(bytes: &[u8], from: Type, to: Type, kind: CastKind, context: &Contex
     let micros = || fixed(bytes).map(i64::from_be_bytes);
     match (from.scalar, to.scalar) {
         _ if from.is_array || to.is_array => return Err(no_cast(from, to)),
-        (a, b) if a.bare() == b.bare() => parse_binary(to, bytes, context, out)?,
+        (Record, Record) => out.extend_from_slice(bytes),
+        (Reg(a), Reg(b)) if a == b => out.extend_from_slice(bytes),
+        (a, b) if a.oid() == b.oid() => parse_binary(to, bytes, context, out)?,
+        (Oid | Reg(_), Int4) => out.extend_from_slice(&crate::reg::oid(bytes)?.to_be_bytes()),
+        (Oid | Reg(_), Int8) => put_integer(Some(crate::reg::oid(bytes)?.into()), Int8, out)?,
+        (Oid | Reg(_), b) => parse_binary(b.into(), &crate::reg::oid(bytes)?.to_be_bytes(), context, out)?,
+        (Int2 | Int4 | Int8, Oid | Reg(_)) => parse_text(to, &integer(bytes)?.to_string(), context, out)?,
+        (Int2 | Int4 | Int8, ExactNumeric) => self::Numeric::from_scaled(integer(bytes)?.into(), 0).encode(out),
         (Bool, Int4) => out.extend_from_slice(&i32::from(bytes != [0]).to_be_bytes()),
         (Int4, Bool) => out.push((integer(bytes)? != 0).into()),
         (Int2 | Int4 | Int8, b) if b.is_integer() => put_integer(Some(integer(bytes)?.into()), b, out)?,
@@ -61,8 +79,10 @@ pub fn cast(bytes: &[u8], from: Type, to: Type, kind: CastKind, context: &Contex
         }
         (Float4, _) => from_float(f32::from_be_bytes(fixed(bytes)?), to.scalar, out)?,
         (Float8, _) => from_float(f64::from_be_bytes(fixed(bytes)?), to.scalar, out)?,
-        (Numeric(_), b) if b.is_integer() => put_integer(self::Numeric::decode(bytes)?.to_scaled(0), b, out)?,
-        (Numeric(_), Float4 | Float8) | (Json | Jsonb, Json | Jsonb) => {
+        (Numeric(_) | ExactNumeric, b) if b.is_integer() => {
+            put_integer(self::Numeric::decode(bytes)?.to_scaled(0), b, out)?
+        }
+        (Numeric(_) | ExactNumeric, Float4 | Float8) | (Json | Jsonb, Json | Jsonb) => {
             through_text(bytes, from, to, kind, context, out)?;
         }
         (Jsonb, _) => from_jsonb(utf8(jsonb_text(bytes)?)?, to, context, out)?,
@@ -104,7 +124,7 @@ fn through_text(
     parse_text(to, text, context, out)
 }
 
-fn put_integer(value: Option<i128>, to: Scalar, out: &mut Vec<u8>) -> Result<()> {
+pub fn put_integer(value: Option<i128>, to: Scalar, out: &mut Vec<u8>) -> Result<()> {
     let stored = value.and_then(|value| match to {
         Scalar::Int2 => i16::try_from(value).ok().map(|value| out.extend_from_slice(&value.to_be_bytes())),
         Scalar::Int4 => i32::try_from(value).ok().map(|value| out.extend_from_slice(&value.to_be_bytes())),
@@ -126,6 +146,7 @@ fn from_float<F: float::Float>(value: F, to: Scalar, out: &mut Vec<u8>) -> Resul
             out.extend_from_slice(&narrow.to_be_bytes());
         }
         Scalar::Numeric(limits) => float::to_numeric(value)?.fit(limits)?.encode(out),
+        Scalar::ExactNumeric => float::to_numeric(value)?.encode(out),
         _ => put_integer(wide.is_finite().then(|| wide.round_ties_even() as i128), to, out)?,
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::num::IntErrorKind;
 use crate::error::excerpt;
 use crate::numeric::Numeric;
 use crate::time::{self, Interval, Zone};
-use crate::{Error, Result, Scalar, SqlState, Type, array, float, json};
+use crate::{Error, Result, Scalar, SqlState, Type, array, float, json, record, system};
 
 const JSONB_VERSION: u8 = 1;
 
@@ -87,6 +87,8 @@ pub fn parse_text(ty: Type, text: &str, context: &Context, out: &mut Vec<u8>) ->
             out.push(JSONB_VERSION);
             json::normalize(text, context.max_nesting, out)?;
         }
+        Scalar::ExactNumeric => Numeric::parse(text)?.encode(out),
+        other => system::parse_text(other, text, context, out)?,
     }
     Ok(())
 }
@@ -117,6 +119,8 @@ pub fn parse_binary(ty: Type, bytes: &[u8], context: &Context, out: &mut Vec<u8>
         }
         Scalar::Interval => Interval::decode(bytes)?.encode(out),
         Scalar::Jsonb => parse_text(ty, utf8(jsonb_text(bytes)?)?, context, out)?,
+        Scalar::ExactNumeric => Numeric::decode(bytes)?.encode(out),
+        other => system::parse_binary(other, bytes, context, out)?,
     }
     Ok(())
 }
@@ -134,7 +138,7 @@ pub fn format_text(ty: Type, bytes: &[u8], context: &Context, out: &mut Vec<u8>)
         }
         Scalar::Float4 => float::format(f32::from_be_bytes(fixed(bytes)?), out),
         Scalar::Float8 => float::format(f64::from_be_bytes(fixed(bytes)?), out),
-        Scalar::Numeric(_) => Numeric::decode(bytes)?.format(out),
+        Scalar::Numeric(_) | Scalar::ExactNumeric => Numeric::decode(bytes)?.format(out),
         Scalar::Text | Scalar::Varchar(_) | Scalar::Char(_) | Scalar::Json => out.extend_from_slice(bytes),
         Scalar::Jsonb => out.extend_from_slice(jsonb_text(bytes)?),
         Scalar::Bytea => {
@@ -151,12 +155,14 @@ pub fn format_text(ty: Type, bytes: &[u8], context: &Context, out: &mut Vec<u8>)
             let uuid = uuid::Uuid::from_bytes(fixed(bytes)?);
             out.extend_from_slice(uuid.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
         }
+        Scalar::Record => record::format_text(bytes, context, out)?,
+        other => system::format_text(other, bytes, context, out)?,
     }
     Ok(())
 }
 
 /// An integer of any width.
-pub(crate) fn integer(bytes: &[u8]) -> Result<i64> {
+pub fn integer(bytes: &[u8]) -> Result<i64> {
     Ok(match bytes.len() {
         2 => i16::from_be_bytes(fixed(bytes)?).into(),
         4 => i32::from_be_bytes(fixed(bytes)?).into(),
@@ -185,7 +191,7 @@ fn parse_bool(text: &str) -> Result<bool> {
 }
 
 #[inline]
-fn parse_integer<T: std::str::FromStr<Err = std::num::ParseIntError>>(ty: Type, text: &str) -> Result<T> {
+pub(crate) fn parse_integer<T: std::str::FromStr<Err = std::num::ParseIntError>>(ty: Type, text: &str) -> Result<T> {
     text.parse().or_else(|_| trim(text).parse::<T>()).map_err(|error| match error.kind() {
         IntErrorKind::PosOverflow | IntErrorKind::NegOverflow => {
             SqlState::NUMERIC_OUT_OF_RANGE.error(format!("value \"{}\" is out of range for type {ty}", excerpt(text)))

@@ -58,6 +58,7 @@ impl SqlState {
     pub const UNDEFINED_OBJECT: Self = Self("42704");
     pub const DUPLICATE_OBJECT: Self = Self("42710");
     pub const DUPLICATE_ALIAS: Self = Self("42712");
+    pub const AMBIGUOUS_FUNCTION: Self = Self("42725");
     pub const GROUPING_ERROR: Self = Self("42803");
     pub const DATATYPE_MISMATCH: Self = Self("42804");
     pub const WRONG_OBJECT_TYPE: Self = Self("42809");
@@ -73,6 +74,8 @@ impl SqlState {
     pub const INVALID_COLUMN_REFERENCE: Self = Self("42P10");
     pub const INVALID_TABLE_DEFINITION: Self = Self("42P16");
     pub const INVALID_OBJECT_DEFINITION: Self = Self("42P17");
+    pub const INDETERMINATE_DATATYPE: Self = Self("42P18");
+    pub const INVALID_RECURSION: Self = Self("42P19");
     pub const WINDOWING_ERROR: Self = Self("42P20");
     pub const INSUFFICIENT_RESOURCES: Self = Self("53000");
     pub const DISK_FULL: Self = Self("53100");

@@ -12,11 +12,14 @@ mod error;
 mod float;
 pub mod json;
 pub mod numeric;
+pub mod record;
+mod system;
 pub mod time;
 pub mod tuple;
 mod ty;
 
-pub use cast::{CastKind, can_cast, cast};
-pub use codec::{Context, Format, fixed, format_text, parse_binary, parse_text, utf8};
+pub use cast::{CastKind, can_cast, cast, put_integer};
+pub use codec::{Context, Format, fixed, format_text, integer, parse_binary, parse_text, utf8};
 pub use error::{Error, Result, SqlState};
-pub use ty::{Column, Scalar, Type};
+pub use system::{put_for_client, reg};
+pub use ty::{Column, Reg, Scalar, Type};

@@ -10,6 +10,15 @@ use crate::{Error, Result, SqlState};
 /// A value in its binary encoding, or NULL.
 pub type Field<'a> = Option<&'a [u8]>;
 
+/// The largest value that an expression may compute.
+pub const MAX_VALUE_BYTES: usize = 256 << 20;
+
+/// Call it before making a value whose size the input chooses.
+pub fn check_size(bytes: usize) -> Result<()> {
+    let too_big = || SqlState::LIMIT_EXCEEDED.error(format!("a value is larger than {MAX_VALUE_BYTES} bytes"));
+    if bytes > MAX_VALUE_BYTES { Err(too_big()) } else { Ok(()) }
+}
+
 pub fn put_count(out: &mut Vec<u8>, fields: usize) {
     out.extend_from_slice(&(fields as u16).to_be_bytes());
 }

@@ -1,4 +1,4 @@
-//! The types that a column can have, with their names, OIDs and modifiers.
+//! The types that a value can have, with their names, OIDs and modifiers.
 
 use std::fmt;
 
@@ -31,6 +31,38 @@ pub enum Scalar {
     Uuid,
     Json,
     Jsonb,
+    // The rest occur in results and views, and in no table.
+    /// A `numeric` that was computed. It has any number of digits, and each value its own scale.
+    ExactNumeric,
+    /// A quoted literal, NULL or a parameter, until its context gives it a type.
+    Unknown,
+    Oid,
+    Xid,
+    Tid,
+    Name,
+    /// `"char"`.
+    Letter,
+    NodeTree,
+    AclItem,
+    /// Held as arrays are, and counted from 0.
+    Int2Vector,
+    OidVector,
+    /// Held as the OID and then the name, so that printing needs no catalog.
+    Reg(Reg),
+    Record,
+    Void,
+}
+
+/// The kinds of object whose OID can print as a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reg {
+    Class,
+    Type,
+    Proc,
+    Procedure,
+    Namespace,
+    Role,
 }
 
 /// A scalar, or a one-dimensional array of them.
@@ -56,7 +88,7 @@ impl Column {
 /// Type, OID, its array's OID, size (-1 if it varies), `pg_type` name, SQL name.
 type Facts = (Scalar, u32, u32, i16, &'static str, &'static str);
 
-const FACTS: [Facts; 19] = [
+const FACTS: [Facts; 38] = [
     (Scalar::Bool, 16, 1000, 1, "bool", "boolean"),
     (Scalar::Int2, 21, 1005, 2, "int2", "smallint"),
     (Scalar::Int4, 23, 1007, 4, "int4", "integer"),
@@ -76,13 +108,40 @@ const FACTS: [Facts; 19] = [
     (Scalar::Uuid, 2950, 2951, 16, "uuid", "uuid"),
     (Scalar::Json, 114, 199, -1, "json", "json"),
     (Scalar::Jsonb, 3802, 3807, -1, "jsonb", "jsonb"),
+    (Scalar::ExactNumeric, 1700, 1231, -1, "numeric", "numeric"),
+    (Scalar::Unknown, 705, 0, -2, "unknown", "unknown"),
+    (Scalar::Oid, 26, 1028, 4, "oid", "oid"),
+    (Scalar::Xid, 28, 1011, 4, "xid", "xid"),
+    (Scalar::Tid, 27, 1010, 6, "tid", "tid"),
+    (Scalar::Name, 19, 1003, 64, "name", "name"),
+    (Scalar::Letter, 18, 1002, 1, "char", "\"char\""),
+    (Scalar::NodeTree, 194, 0, -1, "pg_node_tree", "pg_node_tree"),
+    (Scalar::AclItem, 1033, 1034, 12, "aclitem", "aclitem"),
+    (Scalar::Int2Vector, 22, 1006, -1, "int2vector", "int2vector"),
+    (Scalar::OidVector, 30, 1013, -1, "oidvector", "oidvector"),
+    (Scalar::Reg(Reg::Class), 2205, 2210, 4, "regclass", "regclass"),
+    (Scalar::Reg(Reg::Type), 2206, 2211, 4, "regtype", "regtype"),
+    (Scalar::Reg(Reg::Proc), 24, 1008, 4, "regproc", "regproc"),
+    (Scalar::Reg(Reg::Procedure), 2202, 2207, 4, "regprocedure", "regprocedure"),
+    (Scalar::Reg(Reg::Namespace), 4089, 4090, 4, "regnamespace", "regnamespace"),
+    (Scalar::Reg(Reg::Role), 4096, 4097, 4, "regrole", "regrole"),
+    (Scalar::Record, 2249, 2287, -1, "record", "record"),
+    (Scalar::Void, 2278, 0, 4, "void", "void"),
 ];
+/// How many of those a table can hold.
+const STORED: usize = 19;
 
 const MAX_STRING_CHARS: u64 = 10_485_760;
 
 impl Scalar {
+    /// Those that a table can hold.
     pub fn all() -> impl Iterator<Item = Self> {
-        FACTS.iter().map(|facts| facts.0)
+        FACTS[..STORED].iter().map(|facts| facts.0)
+    }
+
+    /// One for each OID.
+    pub fn with_oids() -> impl Iterator<Item = Self> {
+        FACTS.iter().map(|facts| facts.0).filter(|scalar| *scalar != Self::ExactNumeric)
     }
 
     fn facts(self) -> &'static Facts {
@@ -113,7 +172,7 @@ impl Scalar {
     }
 
     pub fn is_string(self) -> bool {
-        matches!(self, Self::Text | Self::Varchar(_) | Self::Char(_))
+        matches!(self, Self::Text | Self::Varchar(_) | Self::Char(_) | Self::Name | Self::Letter | Self::Unknown)
     }
 
     pub fn is_integer(self) -> bool {
@@ -121,7 +180,28 @@ impl Scalar {
     }
 
     pub fn is_number(self) -> bool {
-        self.is_integer() || matches!(self, Self::Float4 | Self::Float8 | Self::Numeric(_))
+        self.is_integer() || self.is_numeric() || self.is_float()
+    }
+
+    pub fn is_numeric(self) -> bool {
+        matches!(self, Self::Numeric(_) | Self::ExactNumeric)
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::Float4 | Self::Float8)
+    }
+
+    pub fn is_oid(self) -> bool {
+        matches!(self, Self::Oid | Self::Reg(_))
+    }
+
+    /// The type of a vector's elements.
+    pub fn vector_of(self) -> Option<Self> {
+        match self {
+            Self::Int2Vector => Some(Self::Int2),
+            Self::OidVector => Some(Self::Oid),
+            _ => None,
+        }
     }
 
     /// Looks a type up by any of its lower-case names, with the numbers written in parentheses after it.
@@ -166,7 +246,7 @@ impl Scalar {
 
 fn unknown_type(name: &str) -> Error {
     const IN_POSTGRES: &str = "bigserial,bit,bit varying,box,cidr,circle,daterange,inet,int4range,int8range,jsonpath,\
-        line,lseg,macaddr,macaddr8,money,name,numrange,oid,path,point,polygon,regclass,regproc,regtype,serial,serial2,\
+        line,lseg,macaddr,macaddr8,money,numrange,path,point,polygon,regconfig,regoper,regoperator,serial,serial2,\
         serial4,serial8,smallserial,time with time zone,timetz,tsquery,tsrange,tstzrange,tsvector,varbit,xml";
     if IN_POSTGRES.split(',').any(|known| known == name) || name.starts_with("interval ") {
         Error::unsupported(format!("type {name}"), "The manual's SQL page lists the types.")
@@ -188,8 +268,19 @@ impl Type {
     }
 
     pub fn from_oid(oid: u32) -> Option<Self> {
-        let facts = FACTS.iter().find(|facts| facts.1 == oid || facts.2 == oid)?;
+        let facts = FACTS.iter().find(|facts| oid != 0 && (facts.1 == oid || facts.2 == oid))?;
         Some(Self { scalar: facts.0, is_array: facts.2 == oid })
+    }
+
+    /// The type of a table's column that is to hold such values.
+    pub fn stored(self) -> Result<Self> {
+        let scalar = match self.scalar {
+            Scalar::ExactNumeric => Scalar::Numeric(None),
+            Scalar::Unknown | Scalar::Name => Scalar::Text,
+            scalar if Scalar::all().any(|stored| stored == scalar.bare()) => scalar,
+            _ => return Err(Error::unsupported(format!("a column of type {self}"), "Cast it to text or bigint.")),
+        };
+        Ok(Self { scalar, ..self })
     }
 
     pub fn bare(self) -> Self {
@@ -200,6 +291,7 @@ impl Type {
         !self.is_array && self.scalar.is_string()
     }
 
+    /// 0 for an array that Postgres has no type for.
     pub fn oid(self) -> u32 {
         if self.is_array { self.scalar.facts().2 } else { self.scalar.oid() }
     }

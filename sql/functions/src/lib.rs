@@ -1,0 +1,26 @@
+//! Postgres's functions and operators, a value at a time, on values in their binary encoding.
+//!
+//! A [`Library`] holds signatures with their bodies, and [`resolve`] chooses among them by Postgres's rules. An operator
+//! is a function named for its symbol. Comparisons are not here: they go by [`order`]. A function that returns a set
+//! gives an array, and an aggregate that is not built into the planner is a function of the array of its inputs.
+
+mod call;
+mod library;
+mod resolve;
+
+use std::sync::LazyLock;
+
+pub use call::{Array, Call, Output, Raw};
+pub use library::{Function, Kind, Library, Param};
+pub use resolve::{Argument, Resolved, common_type, is_implicit, resolve};
+
+/// Those that need no session or catalog.
+pub static BUILTINS: LazyLock<Library> = LazyLock::new(|| {
+    let mut library = Library::default();
+    for add in MODULES {
+        add(&mut library);
+    }
+    library
+});
+
+const MODULES: &[fn(&mut Library)] = &[];
