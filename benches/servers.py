@@ -46,6 +46,10 @@ class Server:
     def is_millrace(self) -> bool:
         return self.name != "Postgres"
 
+    @property
+    def port(self) -> int:
+        return int(self.url.rsplit(":", 1)[1].split("/")[0])
+
     def connect(self) -> psycopg.Connection[tuple[Any, ...]]:
         return psycopg.connect(self.url, autocommit=True)
 
