@@ -6,6 +6,7 @@
 
 mod call;
 mod library;
+pub mod order;
 mod resolve;
 
 use std::sync::LazyLock;

@@ -3,7 +3,12 @@
 //! `serde_json` would round long numbers and sort keys its own way. Postgres keeps every digit, and sorts keys by
 //! length, then bytes, keeping the last of equal ones.
 
+mod tree;
+
 use std::borrow::Cow;
+use std::cmp::Ordering;
+
+pub use tree::Tree;
 
 use crate::numeric::Numeric;
 use crate::{Error, Result, SqlState};
@@ -60,6 +65,10 @@ pub fn quote(text: &[u8], out: &mut Vec<u8>) {
         }
     }
     out.push(b'"');
+}
+
+fn key_order(a: &str, b: &str) -> Ordering {
+    (a.len(), a).cmp(&(b.len(), b))
 }
 
 fn invalid(detail: impl Into<String>) -> Error {
@@ -211,7 +220,7 @@ impl<'a> Parser<'a> {
             Ok(())
         })?;
         members.reverse();
-        members.sort_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
+        members.sort_by(|(a, _), (b, _)| key_order(a, b));
         members.dedup_by(|(a, _), (b, _)| a == b);
         out.push(b'{');
         for (index, (key, value)) in members.into_iter().enumerate() {

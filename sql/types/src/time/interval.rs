@@ -193,6 +193,11 @@ impl Interval {
         quarter_days * i128::from(MICROS_PER_DAY / 4) + i128::from(self.micros)
     }
 
+    /// Its length with 30 days to every month, which is how intervals compare.
+    pub fn span(self) -> i128 {
+        (i128::from(self.months) * 30 + i128::from(self.days)) * i128::from(MICROS_PER_DAY) + i128::from(self.micros)
+    }
+
     pub fn format(self, out: &mut Vec<u8>) {
         let (start, mut after_negative) = (out.len(), false);
         for (count, unit) in [(self.months / 12, "year"), (self.months % 12, "mon"), (self.days, "day")] {
