@@ -12,6 +12,7 @@ use crate::background::Background;
 use crate::catalog::Committed;
 use crate::error::ToSql;
 use crate::history::{History, HistoryLocation};
+use crate::oids::Oids;
 use crate::producers::Producers;
 use crate::query::Queries;
 use crate::session::Interrupt;
@@ -47,6 +48,7 @@ pub struct Database {
     /// By pid.
     pub(crate) sessions: Mutex<HashMap<i32, Arc<Interrupt>>>,
     pub(crate) producers: Producers,
+    pub(crate) oids: Oids,
     pub(crate) background: Background,
     committed: RwLock<Arc<Committed>>,
 }
@@ -64,6 +66,7 @@ impl Database {
             ddl_turn: Default::default(),
             sessions: Default::default(),
             producers: Default::default(),
+            oids: Default::default(),
             background: Default::default(),
             committed: Default::default(),
         });

@@ -14,6 +14,7 @@ mod dialect;
 mod error;
 mod groups;
 mod history;
+mod oids;
 mod peers;
 mod producers;
 mod query;

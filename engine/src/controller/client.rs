@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::liveness::LEASE;
 use super::member::not_leader;
 use super::stored::Proposal;
-use super::{Change, Command, Metadata, TopicConfig};
+use super::{Change, Command, Counter, Metadata, TopicConfig};
 use crate::rpc::{Request, Retries};
 use crate::{Engine, Error, MILLISECOND, Micros, NodeId, Result, SECOND, TopicId};
 
@@ -205,6 +205,22 @@ impl Engine {
         self.propose(Command::Apply(changes), patience).await?;
         self.announce().await;
         Ok(())
+    }
+
+    /// Sets a counter, unless it is not as `expected`, and says which. This node's metadata then has its latest value.
+    pub async fn swap_counter(
+        self: &Arc<Self>,
+        topic: TopicId,
+        expected: Option<Counter>,
+        new: Counter,
+        patience: Micros,
+    ) -> Result<bool> {
+        let swapped = self.propose(Command::Swap { topic, expected, new }, patience).await;
+        let is_swapped = swapped.map_err(Error::before_decision)? == 1;
+        if is_swapped && new.resets != expected.map_or(0, |old| old.resets) {
+            self.announce().await;
+        }
+        Ok(is_swapped)
     }
 
     /// Offers an id for the history store, and returns the one that the cluster has.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Change, Cluster, Doubt, Metadata, Node, Nodes, Partition, Placement, Registration, Replication, Status, TopicConfig,
+    Change, Cluster, Counter, Doubt, Metadata, Node, Nodes, Partition, Placement, Registration, Replication, Status,
+    Topic, TopicConfig,
 };
 use crate::{Epoch, Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
 
@@ -70,10 +71,16 @@ pub(crate) enum Command {
         txn: TxnId,
         commit: bool,
     },
+    /// Sets a topic's counter, if that is as expected.
+    Swap {
+        topic: TopicId,
+        expected: Option<Counter>,
+        new: Counter,
+    },
 }
 
 impl Metadata {
-    /// A command that is refused changes nothing. `Reserve` returns its id, and the others 0.
+    /// A command that is refused changes nothing. `Reserve` returns its id, a `Swap` that succeeds 1, and the others 0.
     pub(super) fn apply(&mut self, command: Command) -> Result<u64> {
         match command {
             Command::Touch => {}
@@ -108,6 +115,13 @@ impl Metadata {
             Command::Finish { txn, commit } => {
                 let changes = self.prepared.remove(&txn).filter(|_| commit);
                 self.install(changes.unwrap_or_default());
+            }
+            Command::Swap { topic, .. } if self.is_gone(topic) => return Err(Error::TopicDropped),
+            Command::Swap { topic, expected, new } => {
+                if self.counters.get(&topic) == expected.as_ref() {
+                    self.counters.insert(topic, new);
+                    return Ok(1);
+                }
             }
         }
         Ok(0)
@@ -260,14 +274,15 @@ impl Metadata {
         self.reserved = reserved;
         let mut placements = std::mem::take(&mut self.placements);
         placements.retain(|id, _| !self.is_gone(*id));
+        self.counters.retain(|id, _| *id == TopicId::INTERNAL || placements.contains_key(id));
         self.placements = placements;
     }
 
     fn check(&self, changes: &[Change]) -> Result<()> {
         let promised = self.prepared.values().flatten().filter_map(|change| change.topic.as_ref());
-        let others =
-            self.topics.values().chain(promised).filter(|topic| changes.iter().all(|change| change.id != topic.id));
-        let taken: BTreeSet<&str> = others.map(|topic| topic.name.as_str()).collect();
+        let changed = BTreeSet::from_iter(changes.iter().map(|change| change.id));
+        let others = self.topics.values().chain(promised).filter(|topic| !changed.contains(&topic.id));
+        let taken: BTreeSet<_> = others.clone().flat_map(|topic| topic.names()).collect();
         for change in changes {
             let current = self.topics.get(&change.id);
             if current.map(|topic| topic.version) != change.expected
@@ -277,11 +292,34 @@ impl Metadata {
                 let name = current.or(change.topic.as_ref()).map_or("a topic", |topic| &topic.name);
                 return Err(Error::Conflict(name.to_owned()));
             }
-            if let Some(topic) = change.topic.as_ref().filter(|topic| taken.contains(topic.name.as_str())) {
-                return Err(Error::NameTaken(topic.name.clone()));
+            let is_new = |name: &(u32, &str)| current.is_none_or(|topic| topic.names().all(|old| old != *name));
+            let mut names = change.topic.iter().flat_map(|topic| topic.names());
+            if let Some((_, name)) = names.find(|name| taken.contains(name) && is_new(name)) {
+                return Err(Error::NameTaken(name.to_owned()));
             }
         }
-        Ok(())
+        self.check_needs(changes, others)
+    }
+
+    /// Whichever of the prepared transactions commit, no topic may be left without one that it needs.
+    fn check_needs<'a>(&'a self, changes: &'a [Change], others: impl Iterator<Item = &'a Arc<Topic>>) -> Result<()> {
+        let new = changes.iter().filter_map(|change| change.topic.as_ref());
+        let mut sure: BTreeSet<u32> = self.topics.values().map(|topic| topic.number()).collect();
+        for together in self.prepared.values().map(Vec::as_slice).chain([changes]) {
+            let stays = |number: u32| together.iter().flat_map(|it| &it.topic).any(|topic| topic.number() == number);
+            for dropped in together.iter().filter(|it| it.topic.is_none()).filter_map(|it| self.topics.get(&it.id)) {
+                if !stays(dropped.number()) {
+                    sure.remove(&dropped.number());
+                }
+            }
+        }
+        sure.extend(new.clone().map(|topic| topic.number()));
+        let unsure = |topic: &&Arc<Topic>| topic.ties.needs.iter().any(|number| !sure.contains(number));
+        // What a prepared transaction makes or drops together is its own affair.
+        let old = Vec::from_iter(changes.iter().filter_map(|change| Some(self.topics.get(&change.id)?.number())));
+        let loses = |topic: &&Arc<Topic>| topic.ties.needs.iter().any(|it| !sure.contains(it) && old.contains(it));
+        let orphan = new.filter(unsure).chain(others.filter(loses)).next();
+        orphan.map_or(Ok(()), |topic| Err(Error::Conflict(topic.name.clone())))
     }
 
     fn install(&mut self, changes: Vec<Change>) {

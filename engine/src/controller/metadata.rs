@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Nodes, Partition, Placement, Status, Topic};
+use super::{Change, Counter, Nodes, Partition, Placement, Status, Topic};
 use crate::{Epoch, Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub struct Metadata {
     pub placements: BTreeMap<TopicId, Arc<Placement>>,
     pub reserved: BTreeMap<TopicId, Incarnation>,
     pub prepared: BTreeMap<TxnId, Vec<Change>>,
+    #[serde(default)]
+    pub counters: BTreeMap<TopicId, Counter>,
 }
 
 impl Metadata {

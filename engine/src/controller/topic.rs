@@ -93,11 +93,40 @@ pub struct Topic {
     /// Each partition's end at the last truncation. Keeping it here makes truncation part of a transaction's other
     /// changes; the logs are trimmed to it afterwards.
     pub truncated: Vec<Offset>,
+    #[serde(default)]
+    pub ties: Ties,
     /// The engine stores this and never reads it.
     pub schema: serde_json::Value,
 }
 
+/// How a topic stands to the others. The controller refuses a change that would break this. With no partitions, a
+/// topic is only such a named entry.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ties {
+    /// See [`Topic::number`].
+    pub number: Option<u32>,
+    /// Names are unique within a folder.
+    pub folder: u32,
+    pub other_names: Vec<String>,
+    /// The numbers of the topics that must outlive it.
+    pub needs: Vec<u32>,
+}
+
+/// A topic that was given no number has the first of this many, which follow from its id.
+const NUMBERS_PER_ID: u32 = 4096;
+pub const FIRST_DERIVED_NUMBER: u32 = 1 << 30;
+
 impl Topic {
+    /// What others know it by. A topic that replaces it may take this over.
+    pub fn number(&self) -> u32 {
+        let derived = || FIRST_DERIVED_NUMBER.wrapping_add((self.id.0 as u32).wrapping_mul(NUMBERS_PER_ID));
+        self.ties.number.unwrap_or_else(derived)
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = (u32, &str)> {
+        [&self.name].into_iter().chain(&self.ties.other_names).map(|name| (self.ties.folder, name.as_str()))
+    }
+
     pub fn truncated_offset(&self, partition: u32) -> Offset {
         self.truncated.get(partition as usize).copied().unwrap_or(0)
     }
@@ -110,4 +139,14 @@ pub struct Change {
     /// The version that the change was made from; none for a new topic.
     pub expected: Option<u64>,
     pub topic: Option<Arc<Topic>>,
+}
+
+/// A number that nodes move by comparing and swapping, outside any transaction. It goes when its topic does.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Counter {
+    pub last: i64,
+    /// If not, `last` is the next to be handed out.
+    pub is_used: bool,
+    /// Counts the times that it was set, after which no node may use what it had taken before.
+    pub resets: u32,
 }

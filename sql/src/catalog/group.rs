@@ -7,7 +7,7 @@ use millrace_engine::{Micros, SECOND, TopicId};
 use millrace_types::{Result, SqlState};
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, INTERNAL, Topic};
+use super::{Catalog, INTERNAL, Names, Topic};
 use crate::dialect::GroupKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,12 +32,14 @@ pub struct Group {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sink {
     pub sql: String,
+    #[serde(default)]
+    pub names: Names,
     /// The `TimeZone` of the session that gave the statement.
     pub zone: String,
     /// How many slots the source had then. Its `*` stands for those.
     pub source_slots: usize,
     pub target: TopicId,
-    /// The other topics that the statement reads.
+    /// The other topics and views that the statement reads.
     pub joined: Vec<TopicId>,
     pub dead_letter: Option<TopicId>,
     pub dedup: Option<Dedup>,
@@ -101,8 +103,7 @@ impl Topic {
 impl Catalog {
     /// The groups' tables.
     pub fn groups(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        let unedited = self.committed.topics().filter(|topic| !self.edits.touches(topic.id));
-        unedited.chain(self.edits.topics()).filter(|topic| topic.schema.group.is_some())
+        self.entries().filter(|topic| topic.schema.group.is_some())
     }
 
     pub fn group(&self, name: &str) -> Option<&Arc<Topic>> {

@@ -1,6 +1,10 @@
 //! Topics as SQL sees them: the engine's metadata with each schema parsed, and a transaction's own changes on top.
+//!
+//! Views, sequences and namespaces are entries of the same kind, with no partitions.
 
 mod group;
+mod namespace;
+mod objects;
 pub mod options;
 mod schema;
 
@@ -9,14 +13,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use group::{Dedup, Group, OnExpired, Sink};
-use millrace_engine::controller::{self, Change, Metadata};
+use millrace_engine::controller::{self, Change, Metadata, Ties};
 use millrace_engine::{LogId, Offset, TopicId, partition_for_key};
 use millrace_types::{Column, Error, Result, SqlState};
+pub use namespace::{NO_NAMESPACE, Namespace, PG_TEMP, PUBLIC, PUBLIC_ENTRY, PUBLIC_OID, Space, no_namespace};
+pub use objects::{Binding, Generated, Index, IndexKey, Names, OnCommit, Sequence, View};
 pub use schema::{Check, ColumnDef, ColumnRef, Schema};
 
 use crate::dialect::Name;
 
-pub const PUBLIC: &str = "public";
+/// Stable over restarts, renames and nodes, and never reused.
+pub type Oid = u32;
+
 /// Topics whose names start with this are Millrace's own, and no statement can name them.
 pub const INTERNAL: &str = "sys.";
 
@@ -39,16 +47,48 @@ impl Topic {
     fn parse(stored: &Arc<controller::Topic>) -> Result<Self> {
         let unreadable =
             |cause| SqlState::DATA_CORRUPTED.error(format!("the schema of \"{}\" is unreadable: {cause}", stored.name));
-        Ok(Self {
-            schema: serde_json::from_value(stored.schema.clone()).map_err(unreadable)?,
-            stored: stored.clone(),
-            batches_without_key: AtomicU32::new(0),
-        })
+        let mut schema: Schema = serde_json::from_value(stored.schema.clone()).map_err(unreadable)?;
+        if schema.oid == 0 {
+            schema.give_oids(stored.number());
+            schema.is_primary = schema.unique.as_ref().is_none_or(|name| !name.ends_with("_key"));
+        }
+        Ok(Self { schema, stored: stored.clone(), batches_without_key: AtomicU32::new(0) })
     }
 
     pub fn new(mut stored: controller::Topic, schema: Schema) -> Self {
         stored.schema = serde_json::to_value(&schema).expect("plain data serializes");
+        let namespace = Some(schema.namespace).filter(|oid| ![PUBLIC_OID, NO_NAMESPACE].contains(oid));
+        stored.ties = Ties {
+            number: Some(schema.oid).filter(|oid| *oid != 0),
+            folder: if schema.namespace == PUBLIC_OID { 0 } else { schema.namespace },
+            other_names: schema.index_names().filter(|_| !stored.name.starts_with(INTERNAL)).cloned().collect(),
+            needs: namespace.into_iter().chain(schema.needs()).collect(),
+        };
         Self { stored: Arc::new(stored), schema, batches_without_key: AtomicU32::new(0) }
+    }
+
+    pub fn oid(&self) -> Oid {
+        self.schema.oid
+    }
+
+    /// A user's table, view or sequence.
+    pub fn is_relation(&self) -> bool {
+        self.schema.space.is_none() && !self.name.starts_with(INTERNAL)
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.config.partitions > 0
+    }
+
+    /// What a message calls it.
+    pub fn noun(&self) -> &'static str {
+        match &self.schema {
+            Schema { view: Some(_), .. } => "view",
+            Schema { sequence: Some(_), .. } => "sequence",
+            Schema { space: Some(_), .. } => "schema",
+            Schema { group: Some(group), .. } => group.kind().noun(),
+            _ => "table",
+        }
     }
 
     pub fn logs(&self) -> impl Iterator<Item = LogId> + use<> {
@@ -106,7 +146,8 @@ impl Topic {
 pub struct Committed {
     pub metadata: Arc<Metadata>,
     by_id: BTreeMap<TopicId, Arc<Topic>>,
-    by_name: HashMap<String, Arc<Topic>>,
+    by_oid: HashMap<Oid, Arc<Topic>>,
+    by_name: BTreeMap<Oid, HashMap<String, Arc<Topic>>>,
 }
 
 impl Committed {
@@ -118,7 +159,8 @@ impl Committed {
                 Some(known) if known.version == stored.version => known.clone(),
                 _ => Arc::new(Topic::parse(stored)?),
             };
-            next.by_name.insert(topic.name.clone(), topic.clone());
+            next.by_name.entry(topic.schema.namespace).or_default().insert(topic.name.clone(), topic.clone());
+            next.by_oid.insert(topic.oid(), topic.clone());
             next.by_id.insert(*id, topic);
         }
         Ok(next)
@@ -128,8 +170,9 @@ impl Committed {
         self.by_id.values()
     }
 
+    /// One of Millrace's own tables.
     pub fn named(&self, name: &str) -> Option<&Arc<Topic>> {
-        self.by_name.get(name)
+        self.by_name.get(&PUBLIC_OID)?.get(name)
     }
 
     pub fn get(&self, id: TopicId) -> Option<&Arc<Topic>> {
@@ -182,45 +225,77 @@ impl Edits {
 pub struct Catalog {
     pub committed: Arc<Committed>,
     pub edits: Edits,
-    /// The schemas that an unqualified name is looked for in.
+    /// The namespaces that an unqualified name is looked for in, as the setting lists them.
     pub search_path: Arc<[String]>,
+    /// What the session's temporary namespace is called, whether or not it has been made.
+    pub temporary: Option<Arc<str>>,
+    /// These come before the search path.
+    pub bindings: Arc<[Binding]>,
 }
 
 impl Catalog {
-    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        let unedited = self.committed.topics().filter(|topic| self.shows(topic));
-        unedited.chain(self.edits.topics().filter(|topic| !topic.name.starts_with(INTERNAL)))
+    pub fn new(committed: Arc<Committed>, search_path: Arc<[String]>) -> Self {
+        Self { committed, edits: Edits::default(), search_path, temporary: None, bindings: Arc::default() }
     }
 
-    /// Millrace's own tables too.
+    /// Of every kind, Millrace's own and other sessions' too.
+    pub fn entries(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.committed.topics().filter(|topic| !self.edits.touches(topic.id)).chain(self.edits.topics())
+    }
+
+    /// The tables, views and sequences that the session can name.
+    pub fn relations(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.entries().filter(|entry| entry.is_relation() && self.shows(&self.namespace_of(entry)))
+    }
+
+    /// Those of them that hold rows.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.relations().filter(|relation| relation.has_rows())
+    }
+
+    /// Any entry, here and in the next two.
     pub fn get(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.edits.0.get(&id).map_or_else(|| self.committed.get(id), |edit| edit.topic.as_ref())
     }
 
-    fn shows(&self, committed: &Topic) -> bool {
-        !self.edits.touches(committed.id) && !committed.name.starts_with(INTERNAL)
+    pub fn by_oid(&self, oid: Oid) -> Option<&Arc<Topic>> {
+        let unedited = self.committed.by_oid.get(&oid).filter(|topic| !self.edits.touches(topic.id));
+        unedited.or_else(|| self.edits.topics().find(|topic| topic.oid() == oid))
     }
 
-    pub fn looks_in(&self, name: &Name, schema: &str) -> bool {
-        name.schema
-            .as_ref()
-            .map_or_else(|| self.search_path.iter().any(|entry| entry == schema), |given| given == schema)
+    pub fn entry(&self, namespace: Oid, name: &str) -> Option<&Arc<Topic>> {
+        let edited = self.edits.topics().find(|topic| topic.schema.namespace == namespace && topic.name == name);
+        edited.or_else(|| self.committed.by_name.get(&namespace)?.get(name).filter(|it| !self.edits.touches(it.id)))
     }
 
-    pub fn named(&self, name: &str) -> Option<&Arc<Topic>> {
-        let edited = self.edits.topics().find(|topic| topic.name == name && !name.starts_with(INTERNAL));
-        edited.or_else(|| self.committed.named(name).filter(|topic| self.shows(topic)))
-    }
-
+    /// A table or a view.
     pub fn find(&self, name: &Name) -> Option<&Arc<Topic>> {
-        self.named(&name.name).filter(|_| self.looks_in(name, PUBLIC))
+        self.relation(name).filter(|relation| relation.schema.sequence.is_none())
     }
 
+    /// One that holds rows.
     pub fn topic(&self, name: &Name) -> Result<Arc<Topic>> {
-        self.find(name).cloned().ok_or_else(|| self.missing(name))
+        match self.relation(name) {
+            Some(topic) if topic.has_rows() => Ok(topic.clone()),
+            Some(other) => Err(SqlState::WRONG_OBJECT_TYPE.error(format!("\"{}\" is not a table", other.name))),
+            None => Err(self.missing(name)),
+        }
+    }
+
+    /// The same, for a statement that writes rows.
+    pub fn target(&self, name: &Name) -> Result<Arc<Topic>> {
+        match self.topic(name) {
+            Err(_) if self.find(name).is_some() => {
+                Err(Error::unsupported(format!("writing to view \"{}\"", name.name), "Write to its tables."))
+            }
+            found => found,
+        }
     }
 
     pub fn missing(&self, name: &Name) -> Error {
+        if self.relation(name).is_some() {
+            return Error::unsupported(format!("reading sequence \"{name}\""), "pg_sequences has its last value.");
+        }
         if crate::sys::View::named(self, name).is_some() {
             return SqlState::WRONG_OBJECT_TYPE.error(format!("\"{name}\" is a system view, not a topic"));
         }

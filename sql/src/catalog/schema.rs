@@ -8,20 +8,71 @@ use millrace_types::tuple::{Field, put_field};
 use millrace_types::{Column, Scalar, Type};
 use serde::{Deserialize, Serialize};
 
-use super::Group;
+use super::{Generated, Group, Index, Oid, OnCommit, PUBLIC_OID, Sequence, Space, View};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// OIDs that come together. A relation has its own, then its array type's, its row type's and its view rule's.
+pub const RELATION_OIDS: u32 = 4;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Schema {
+    /// Here and elsewhere, 0 is one that has yet to be given.
+    pub oid: Oid,
+    pub namespace: Oid,
     /// Counts changes to the slots. Each batch records the one that it was written with.
     pub version: u32,
     pub slots: Vec<ColumnDef>,
     pub key: Vec<usize>,
     /// The name of the constraint that makes the key unique, and so the topic a table.
     pub unique: Option<String>,
+    /// Of that constraint's index. The constraint's own is the next.
+    pub key_oid: Oid,
+    /// The constraint is a PRIMARY KEY, not a UNIQUE.
+    pub is_primary: bool,
     pub checks: Vec<Check>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub indexes: Vec<Index>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    /// On the key's index.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_comment: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_commit: Option<OnCommit>,
     /// It is this group's table.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
+    /// With any of these three it has no partitions. A view's slots are its columns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub view: Option<View>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<Sequence>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub space: Option<Space>,
+}
+
+impl Default for Schema {
+    fn default() -> Self {
+        Self {
+            oid: 0,
+            namespace: PUBLIC_OID,
+            version: 0,
+            slots: Vec::new(),
+            key: Vec::new(),
+            unique: None,
+            key_oid: 0,
+            is_primary: true,
+            checks: Vec::new(),
+            indexes: Vec::new(),
+            comment: None,
+            key_comment: None,
+            on_commit: None,
+            group: None,
+            view: None,
+            sequence: None,
+            space: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,10 +85,43 @@ pub struct ColumnDef {
     /// The default when the column was added, in binary.
     pub missing: Option<Vec<u8>>,
     pub is_dropped: bool,
+    /// Its default is this sequence's next value, and has no text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<Oid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Generated>,
+    #[serde(default)]
+    pub default_oid: Oid,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+
+impl ColumnDef {
+    pub fn new(name: impl Into<String>, ty: impl Into<Type>) -> Self {
+        Self {
+            name: name.into(),
+            ty: ty.into(),
+            not_null: false,
+            default: None,
+            missing: None,
+            is_dropped: false,
+            sequence: None,
+            identity: None,
+            default_oid: 0,
+            comment: None,
+        }
+    }
+
+    /// As in Postgres, an identity is no default.
+    pub fn has_default(&self) -> bool {
+        self.default.is_some() || self.sequence.is_some() && self.identity.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Check {
+    #[serde(default)]
+    pub oid: Oid,
     pub name: String,
     pub sql: String,
     /// What the names in `sql` stand for, so that a rename leaves the text as it is: the topic, and each slot.
@@ -88,16 +172,40 @@ fn canonical(float: &[u8]) -> &[u8] {
 impl Schema {
     /// For one of Millrace's own tables, whose key is its first columns.
     pub fn internal(columns: &[(&str, Scalar)], key_columns: usize) -> Self {
-        let column = |(name, scalar): &(&str, Scalar)| ColumnDef {
-            name: (*name).into(),
-            ty: (*scalar).into(),
-            not_null: false,
-            default: None,
-            missing: None,
-            is_dropped: false,
-        };
+        let column = |(name, scalar): &(&str, Scalar)| ColumnDef::new(*name, *scalar);
         let (slots, key) = (columns.iter().map(column).collect(), (0..key_columns).collect());
         Self { slots, key, unique: Some("key".into()), ..Self::default() }
+    }
+
+    /// The OIDs that have yet to be given, each with how many it takes.
+    pub fn missing_oids(&mut self) -> impl Iterator<Item = (&mut Oid, u32)> {
+        let key = self.unique.is_some().then_some((&mut self.key_oid, 2));
+        let defaults =
+            self.slots.iter_mut().filter(|column| column.has_default()).map(|column| &mut column.default_oid);
+        let parts = defaults
+            .chain(self.checks.iter_mut().map(|check| &mut check.oid))
+            .chain(self.indexes.iter_mut().map(|index| &mut index.oid));
+        let all = [(&mut self.oid, RELATION_OIDS)].into_iter().chain(key).chain(parts.map(|oid| (oid, 1)));
+        all.filter(|(oid, _)| **oid == 0)
+    }
+
+    /// Gives those, in order, from `next` on.
+    pub fn give_oids(&mut self, mut next: Oid) {
+        for (oid, count) in self.missing_oids() {
+            (*oid, next) = (next, next.wrapping_add(count));
+        }
+    }
+
+    /// They share their namespace with the relations.
+    pub fn index_names(&self) -> impl Iterator<Item = &String> {
+        self.unique.iter().chain(self.indexes.iter().map(|index| &index.name))
+    }
+
+    /// The relations that it reads or takes values from, and the table that owns it.
+    pub fn needs(&self) -> impl Iterator<Item = Oid> {
+        let read = self.view.iter().flat_map(|view| &view.names.bindings).filter_map(|binding| binding.relation);
+        let owner = self.sequence.iter().filter_map(|sequence| Some(sequence.owner?.0));
+        read.chain(owner).chain(self.slots.iter().filter_map(|column| column.sequence))
     }
 
     /// What `*` stands for.

@@ -63,7 +63,7 @@ impl Draft {
                 .error(format!("topics can have at most {MAX_SLOTS} columns, dropped ones included")));
         }
         let ColumnSpec { name, ty, not_null, default, .. } = spec.clone();
-        let column = ColumnDef { name, ty, not_null, default, missing: None, is_dropped: false };
+        let column = ColumnDef { not_null, default, ..ColumnDef::new(name, ty.stored()?) };
         let default = Self::default_of(env, &column)?;
         self.schema.slots.push(column);
         Ok(default)
@@ -89,7 +89,7 @@ impl Draft {
                 .error(format!("constraint \"{name}\" for relation \"{relation}\" already exists")));
         }
         let columns = used.into_iter().map(|input| (input.column.name, input.index)).collect();
-        self.schema.checks.push(Check { name, sql: spec.sql.clone(), relation, columns });
+        self.schema.checks.push(Check { oid: 0, name, sql: spec.sql.clone(), relation, columns });
         Ok(())
     }
 
@@ -140,14 +140,7 @@ impl Draft {
                 error.with_hint("Change the key first, with ALTER TOPIC … SET or RESET.")
             });
         }
-        *column = ColumnDef {
-            name: column.name.clone(),
-            ty: column.ty,
-            not_null: false,
-            default: None,
-            missing: None,
-            is_dropped: true,
-        };
+        *column = ColumnDef { is_dropped: true, ..ColumnDef::new(&column.name, column.ty) };
         self.schema.checks.retain(|check| check.columns.iter().all(|(_, used)| *used != slot));
         self.schema.version += 1;
         Ok(())
@@ -190,7 +183,9 @@ impl Draft {
                 self.check_name_is_free(to)?;
                 self.schema.slots[slot].name = to.clone();
             }
-            Alteration::Rename(name) if env.catalog.named(name).is_some() => return Err(already_exists(name)),
+            Alteration::Rename(name) if env.catalog.entry(self.schema.namespace, name).is_some() => {
+                return Err(already_exists(name));
+            }
             Alteration::Rename(name) => self.stored.name = check_name(name)?,
             Alteration::SetDefault { column, sql } => {
                 let slot = self.slot(column)?;
@@ -262,7 +257,7 @@ impl Work {
             draft.stored.config.expired_before = Some(env.rows_since(&topic));
         }
         draft.stored.constraints += u32::from(!draft.new_constraints(&topic.schema).is_empty());
-        let (altered, engine) = (draft.finish(), &env.database.engine);
+        let (altered, engine) = (draft.numbered(&env).await?, &env.database.engine);
         if altered.config.partitions > topic.config.partitions {
             engine.place_partitions(topic.id, altered.config.partitions, env.settings.patience).await.sql()?;
         }

@@ -39,7 +39,7 @@ impl Draft {
         }
         let suffix = if key.is_primary { "pkey".into() } else { format!("{}_key", key.columns.join("_")) };
         self.schema.unique = Some(key.name.clone().unwrap_or_else(|| format!("{}_{suffix}", self.stored.name)));
-        self.stored.config.cleanup = Cleanup::Compact;
+        (self.schema.is_primary, self.stored.config.cleanup) = (key.is_primary, Cleanup::Compact);
         Ok(())
     }
 

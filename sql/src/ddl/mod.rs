@@ -61,7 +61,7 @@ impl Work {
     pub async fn run(&mut self, env: Env, ddl: &Ddl) -> Result<String> {
         match ddl {
             Ddl::Create { noun, name, if_not_exists, definition } => {
-                match env.catalog.named(&name.name).filter(|_| env.catalog.looks_in(name, PUBLIC)) {
+                match env.catalog.find(name) {
                     Some(_) => skip_if(&env, *if_not_exists, already_exists(&name.name))?,
                     None => self.create(&env, name, definition).await.map(drop)?,
                 }
@@ -130,7 +130,7 @@ impl Work {
         let reservation =
             env.database.engine.reserve_topic(draft.stored.config.clone(), env.settings.patience).await.sql()?;
         draft.stored.id = reservation.id;
-        let topic = draft.finish();
+        let topic = draft.numbered(env).await?;
         self.edits.put(topic.id, None, Some(topic.clone()));
         self.reservations.push(reservation);
         Ok(topic)
@@ -211,6 +211,13 @@ impl Draft {
 
     fn of(topic: &Topic) -> Self {
         Self { stored: controller::Topic::clone(&topic.stored), schema: topic.schema.clone() }
+    }
+
+    /// Finishes one that may have new parts.
+    async fn numbered(mut self, env: &Env) -> Result<Arc<Topic>> {
+        let count = self.schema.missing_oids().map(|(_, count)| count).sum();
+        self.schema.give_oids(env.database.oids.take(env, count).await?);
+        Ok(self.finish())
     }
 
     fn finish(mut self) -> Arc<Topic> {

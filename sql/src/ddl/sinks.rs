@@ -4,8 +4,8 @@ use millrace_engine::TopicId;
 use millrace_types::{Error, Result, Scalar, SqlState, Type};
 
 use super::{Draft, Work};
-use crate::catalog::{Dedup, Group, INTERNAL, PUBLIC, options};
-use crate::dialect::{self, Name};
+use crate::catalog::{Dedup, Group, INTERNAL, Names, options};
+use crate::dialect;
 use crate::query::Env;
 use crate::sink::{self, Plan};
 
@@ -18,6 +18,7 @@ impl Work {
         let source_slots = sink::source(env, group)?.schema.slots.len();
         if let Some(sink) = &mut group.sink {
             (sink.sql, sink.zone, sink.source_slots) = (sql.to_owned(), env.settings.show("timezone")?.1, source_slots);
+            sink.names = Names { search_path: env.catalog.search_path.to_vec(), bindings: Vec::new() };
         }
         self.check_sink(env, group).await
     }
@@ -27,10 +28,9 @@ impl Work {
         if group.sink.is_some() {
             let plan = Plan::new(&self.edited(env), group).await?;
             plan.check(&self.edited(env), &mut self.writes).await?;
-            group
-                .sink
-                .iter_mut()
-                .for_each(|sink| (sink.target, sink.joined) = (plan.uses.target, plan.uses.joined.clone()));
+            if let Some(sink) = &mut group.sink {
+                (sink.target, sink.joined, sink.names) = (plan.uses.target, plan.uses.joined, plan.names);
+            }
             super::dependents::check_cycle(&self.edited(env).catalog, group)?;
         }
         Ok(())
@@ -82,9 +82,8 @@ impl Work {
 
     async fn dead_letter_topic(&mut self, env: &Env, text: &str) -> Result<TopicId> {
         let name = dialect::parse_name(text).map_err(|_| invalid("dead_letter takes a topic's name"))?;
-        let name = Name { schema: name.schema.or_else(|| Some(PUBLIC.into())), ..name };
         match env.catalog.find(&name) {
-            Some(topic) => Ok(topic.id),
+            Some(_) => Ok(env.catalog.topic(&name)?.id),
             None => Ok(self.create(env, &name, &sink::dead_letter_definition()).await?.id),
         }
     }

@@ -18,7 +18,7 @@ mod tests;
 mod types;
 
 pub use at::{At, Start};
-use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -59,6 +59,11 @@ pub fn parse(sql: &str, max_nesting: usize) -> Result<Parsed> {
 /// Parses the stored text of a default or a check.
 pub fn parse_expr(sql: &str, max_nesting: usize) -> Result<Expr> {
     start(&Grammar::default(), sql, max_nesting)?.0.expr()
+}
+
+/// Parses the stored text of a view.
+pub fn parse_query(sql: &str, max_nesting: usize) -> Result<Box<Query>> {
+    start(&Grammar::default(), sql, max_nesting)?.0.query()
 }
 
 /// Parses a name that an option gives as text.

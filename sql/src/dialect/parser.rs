@@ -314,14 +314,17 @@ pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+pub fn quote_if_needed(name: &str) -> String {
+    let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+        && RESERVED.split(' ').all(|word| word != name);
+    if is_plain { name.to_owned() } else { quote(name) }
+}
+
 /// `SELECT columns FROM relation`, or `*` for no columns.
 pub fn select_from(relation: &Name, columns: &[String]) -> Result<Box<Query>> {
-    let quoted = |names: &mut dyn Iterator<Item = &String>, between| {
-        names.map(|name| quote(name)).collect::<Vec<_>>().join(between)
-    };
-    let list = if columns.is_empty() { "*".to_owned() } else { quoted(&mut columns.iter(), ", ") };
-    let sql = format!("SELECT {list} FROM {}", quoted(&mut relation.schema.iter().chain([&relation.name]), "."));
-    own_query(&sql)
+    let list = Vec::from_iter(columns.iter().map(|name| quote(name))).join(", ");
+    own_query(&format!("SELECT {} FROM {}", if columns.is_empty() { "*" } else { &list }, relation.quoted()))
 }
 
 /// `SELECT exprs`.
@@ -336,11 +339,11 @@ pub fn select_list(exprs: &[&Expr]) -> Result<Box<Query>> {
 /// `SELECT items FROM relation AS alias, others WHERE condition`.
 pub fn select_where(
     items: Vec<Expr>,
-    (relation, alias): (&str, &str),
+    (relation, alias): (&Name, &str),
     others: &[TableWithJoins],
     condition: Option<Expr>,
 ) -> Result<Box<Query>> {
-    let mut query = own_query(&format!("SELECT 1 FROM public.{} AS {}", quote(relation), quote(alias)))?;
+    let mut query = own_query(&format!("SELECT 1 FROM {} AS {}", relation.quoted(), quote(alias)))?;
     if let SetExpr::Select(select) = &mut *query.body {
         (select.projection, select.selection) = (items.into_iter().map(SelectItem::UnnamedExpr).collect(), condition);
         select.from.extend_from_slice(others);

@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 use millrace_types::Result;
 
-use super::parser::{Parser, unknown_statement};
+use super::parser::{Parser, quote_if_needed, unknown_statement};
 use super::{Declare, Direction, Modes, Statement, TransactionCommand, at, parameter_number};
 
 impl Parser<'_> {
@@ -146,7 +146,10 @@ impl Parser<'_> {
             _ => name,
         };
         let is_default = self.eat("default") || (name == "timezone" && self.eat("local"));
-        let value = if is_default { None } else { Some(self.list(Self::value)?.join(", ")) };
+        // Each item of a search path is one name, however it was quoted.
+        let item =
+            |parser: &mut Self| parser.value().map(|it| if name == "search_path" { quote_if_needed(&it) } else { it });
+        let value = if is_default { None } else { Some(self.list(item)?.join(", ")) };
         Ok(Statement::Set { name, value, is_local, tag: "SET" })
     }
 

@@ -2,8 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins, With, visit_relations};
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, SelectItem, TableWithJoins, With, visit_relations};
 use millrace_types::{Error, Type};
+use serde::{Deserialize, Serialize};
 
 use super::{AckScope, GroupDdl, GroupKind};
 
@@ -67,6 +68,32 @@ pub enum Statement {
 }
 
 impl Statement {
+    /// The names that an INSERT, UPDATE or DELETE gives to relations, each once. Some may be a WITH's or a function's.
+    pub fn relations(&self) -> Vec<Name> {
+        let mut names = Vec::new();
+        let mut note = |name: &ObjectName| {
+            names.extend(super::normalize_name(name).ok());
+            ControlFlow::<()>::Continue(())
+        };
+        let target = match self {
+            Self::Insert(insert) => {
+                _ = visit_relations(&insert.source, &mut note);
+                &insert.topic
+            }
+            Self::Modify(modify) => {
+                _ = (visit_relations(&modify.with, &mut note), visit_relations(&modify.others, &mut note));
+                let exprs = modify.assignments.iter().flat_map(|(_, expr)| expr).chain(&modify.condition);
+                exprs.for_each(|expr| _ = visit_relations(expr, &mut note));
+                &modify.relation
+            }
+            _ => return names,
+        };
+        names.push(target.clone());
+        names.sort();
+        names.dedup();
+        names
+    }
+
     /// Whether running it itself looks something up in the catalog.
     pub fn names_relations(&self) -> bool {
         match self {
@@ -85,10 +112,17 @@ impl Statement {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Name {
     pub schema: Option<String>,
     pub name: String,
+}
+
+impl Name {
+    /// As SQL.
+    pub fn quoted(&self) -> String {
+        Vec::from_iter(self.schema.iter().chain([&self.name]).map(|part| super::quote(part))).join(".")
+    }
 }
 
 impl std::fmt::Display for Name {

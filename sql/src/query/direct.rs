@@ -152,13 +152,16 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
         return None;
     }
     let name = normalize_name(name).ok()?;
-    let topic =
-        env.catalog.find(&name).filter(|topic| !env.given.iter().any(|given| given.stands_for(topic.id)))?.clone();
+    let topic = env
+        .catalog
+        .find(&name)
+        .filter(|topic| topic.has_rows() && !env.given.iter().any(|given| given.stands_for(topic.id)))?
+        .clone();
     let mut at = match args {
         Some(args) => Some(At::from_arguments(&args.args)?),
         None => None,
     };
-    let qualifier = alias.as_ref().map_or_else(|| topic.name.clone(), |alias| normalize(&alias.name));
+    let qualifier = alias.as_ref().map_or_else(|| name.name.clone(), |alias| normalize(&alias.name));
     let column = |expr: &Expr| column_of(&topic, &qualifier, expr);
     let (mut references, mut names) = (Vec::new(), Vec::new());
     for item in &select.projection {

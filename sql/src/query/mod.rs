@@ -8,6 +8,7 @@ mod quick;
 mod row_exprs;
 mod runtime;
 mod sources;
+mod views;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -41,8 +42,9 @@ pub use row_exprs::{Input, Relations, RowExprs};
 pub use runtime::Queries;
 pub use sources::{Pinned, duration, integer, pin, pin_everything, start_argument, text};
 use tokio_util::sync::CancellationToken;
+pub use views::define_view;
 
-use crate::catalog::{Catalog, Edits, Topic};
+use crate::catalog::{Catalog, Topic};
 use crate::columnar;
 use crate::database::Database;
 use crate::dialect::select_list;
@@ -85,11 +87,7 @@ impl Env {
         let now = timestamp_from_unix(database.engine.runtime.wall());
         Ok(Self {
             database: database.clone(),
-            catalog: Catalog {
-                committed: database.committed()?,
-                edits: Edits::default(),
-                search_path: settings.search_path.clone(),
-            },
+            catalog: Catalog::new(database.committed()?, settings.search_path.clone()),
             context: Context { zone: settings.zone, now, max_nesting: database.limits.max_nesting },
             settings: Arc::new(settings),
             identity: Arc::new(Identity { pid: 0, user: "millrace".into(), database: "millrace".into() }),

@@ -87,6 +87,7 @@ pub struct Binder<'a> {
     /// Whether a constant was made from the time, a parameter or the session, so that the result must not be reused.
     pub is_momentary: bool,
     names_made: usize,
+    pub(super) views: super::from::Views,
 }
 
 pub(super) fn refuse(is_used: bool, what: &str) -> Result<()> {
@@ -111,6 +112,7 @@ impl<'a> Binder<'a> {
             shape: Shape::default(),
             is_momentary: false,
             names_made: 0,
+            views: Default::default(),
         }
     }
 

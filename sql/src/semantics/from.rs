@@ -7,7 +7,8 @@ use super::binder::{Binder, Output, Relation, refuse};
 use super::expression::no_function;
 use super::hooks::Hook;
 use super::scope::{self, Scope, ScopeColumn, exact};
-use crate::dialect::{At, Name, normalize, normalize_name};
+use crate::catalog::{Binding, Catalog, ColumnRef};
+use crate::dialect::{self, At, Name, normalize, normalize_name};
 use crate::query::Input;
 use crate::sys;
 
@@ -33,7 +34,60 @@ pub fn rename<'a>(names: impl Iterator<Item = &'a mut String>, alias: &TableAlia
     refuse(alias.at.is_some() || alias.columns.iter().any(|column| column.data_type.is_some()), "this form of alias")
 }
 
+#[derive(Default)]
+pub(super) struct Views {
+    /// As the view that is being expanded sees it.
+    catalog: Option<Catalog>,
+    /// The outermost query's relations, each under its internal name.
+    named: Vec<(Ident, Name)>,
+}
+
 impl Binder<'_> {
+    /// What the names in a new view's query stand for.
+    pub fn bindings(mut self, query: &Query) -> Result<Vec<Binding>> {
+        let (mut query, mut bindings) = (query.clone(), Vec::<Binding>::new());
+        self.query(&mut query, &[], None)?;
+        for (internal, name) in &self.views.named {
+            let relation = self.env.catalog.find(name);
+            let slots = relation.into_iter().flat_map(|it| it.schema.slots.iter().enumerate());
+            let columns = slots.filter(|(_, it)| !it.is_dropped).map(|(slot, it)| (it.name.clone(), slot)).collect();
+            let index = bindings.iter().position(|it| it.name == *name).unwrap_or_else(|| {
+                let relation = relation.map(|it| it.oid());
+                bindings.push(Binding { name: name.clone(), relation, columns, used: Vec::new() });
+                bindings.len() - 1
+            });
+            _ = visit_expressions(&query, |expr| {
+                if let Expr::CompoundIdentifier(parts) = expr
+                    && parts[0] == *internal
+                {
+                    bindings[index].used.extend(relation.and_then(|it| it.schema.find(&parts[1].value)?.slot()));
+                }
+                std::ops::ControlFlow::<()>::Continue(())
+            });
+        }
+        Ok(bindings)
+    }
+
+    /// Puts a view's query in its place, and returns its columns.
+    fn expand(&mut self, factor: &mut TableFactor) -> Result<Option<(Name, Columns)>> {
+        let TableFactor::Table { name, alias, args: None, sample: None, .. } = factor else { return Ok(None) };
+        let (name, catalog) = (normalize_name(name)?, self.views.catalog.as_ref().unwrap_or(&self.env.catalog));
+        let is_common = name.schema.is_none() && self.common_tables.iter().any(|table| table.name == name.name);
+        let Some(topic) = catalog.find(&name).filter(|_| !is_common).cloned() else { return Ok(None) };
+        let Some(view) = &topic.schema.view else { return Ok(None) };
+        let names: Vec<String> = match catalog.binding(&name).filter(|_| self.views.catalog.is_some()) {
+            Some(binding) => binding.columns.iter().map(|(name, _)| name.clone()).collect(),
+            None => topic.schema.slots.iter().map(|column| column.name.clone()).collect(),
+        };
+        let mut subquery = dialect::parse_query(&view.sql, self.env.context.max_nesting)?;
+        let outer = self.views.catalog.replace(self.env.catalog.under(&view.names));
+        let around = (std::mem::take(&mut self.scopes), std::mem::take(&mut self.common_tables));
+        let outputs = self.query(&mut subquery, &[], None)?;
+        (self.views.catalog, (self.scopes, self.common_tables)) = (outer, around);
+        *factor = TableFactor::Derived { lateral: false, subquery, alias: alias.take(), sample: None };
+        Ok(Some((name, visible(outputs.into_iter().zip(names).map(|(output, name)| Output { name, ..output })))))
+    }
+
     /// Fills the innermost scope, which LATERAL items see as it grows.
     pub(super) fn from(&mut self, items: &mut [TableWithJoins]) -> Result<()> {
         for item in items {
@@ -128,7 +182,11 @@ impl Binder<'_> {
             return Err(Error::too_deep("the statement's joins", self.env.context.max_nesting));
         }
         let (mut is_at, mut is_ordered) = (false, false);
+        let (expanded, mut relation) = (self.expand(factor)?, None);
         let (own_name, mut columns, alias, is_function) = match factor {
+            TableFactor::Derived { alias, .. } if let Some((name, columns)) = expanded => {
+                (relation.insert(name).name.clone(), columns, alias, false)
+            }
             TableFactor::NestedJoin { table_with_joins, alias: None } => return self.joined(table_with_joins),
             TableFactor::Derived { subquery, alias, sample: None, lateral } => {
                 // Without LATERAL, the items before this one are out of its view.
@@ -164,6 +222,7 @@ impl Binder<'_> {
                 } else {
                     (is_at, is_ordered) = (at.is_some(), at.as_ref().is_some_and(|at| !at.follow));
                     let (internal, columns) = self.named(&written, at)?;
+                    relation = self.common_tables.iter().all(|it| it.internal != internal).then(|| written.clone());
                     (*name, *args) = (ObjectName::from(vec![exact(&internal)]), None);
                     (written.name, columns, alias, false)
                 }
@@ -184,6 +243,7 @@ impl Binder<'_> {
             rename(columns.iter_mut().filter(|(_, is_hidden)| !is_hidden).map(|(output, _)| &mut output.name), alias)?;
         }
         let internal = exact(&self.unique(&name));
+        self.views.named.extend(relation.filter(|_| self.views.catalog.is_none()).map(|name| (internal.clone(), name)));
         if is_at {
             let deleted = Expr::CompoundIdentifier(vec![internal.clone(), exact("_deleted")]);
             self.tombstone_columns.push((deleted, self.relations.len() - 1));
@@ -220,9 +280,11 @@ impl Binder<'_> {
     }
 
     fn named(&mut self, name: &Name, at: Option<At>) -> Result<(String, Columns)> {
-        let catalog = &self.env.catalog;
+        let catalog = self.views.catalog.as_ref().unwrap_or(&self.env.catalog);
+        let binding = catalog.binding(name).filter(|_| self.views.catalog.is_some());
         let common = self.common_tables.iter().rfind(|table| name.schema.is_none() && table.name == name.name);
         let given = self.env.given.iter().find(|given| match given.source {
+            _ if self.views.catalog.is_some() => false,
             Some((id, _)) => catalog.find(name).is_some_and(|topic| topic.id == id),
             None => name.schema.is_none() && given.name == name.name,
         });
@@ -244,11 +306,17 @@ impl Binder<'_> {
                 };
                 (Relation::Given(given.clone()), visible(given.columns.iter().enumerate().map(output)))
             }
-            (None, Some(topic), _) => {
-                let column = |column| (same_name(&topic.schema.describe(column).name), column.slot().is_none());
+            (None, Some(topic), _) if topic.has_rows() => {
+                let column = |column: ColumnRef| {
+                    let mut output = same_name(&topic.schema.describe(column).name);
+                    if let Some((binding, slot)) = binding.zip(column.slot()) {
+                        output.name = binding.columns.iter().find(|(_, then)| *then == slot)?.0.clone();
+                    }
+                    Some((output, column.slot().is_none()))
+                };
                 (
                     Relation::Topic(topic.clone(), at.map(Box::new)),
-                    topic.schema.all_columns().into_iter().map(column).collect(),
+                    topic.schema.all_columns().into_iter().filter_map(column).collect(),
                 )
             }
             (None, None, None) => return Err(catalog.missing(name)),
@@ -256,6 +324,7 @@ impl Binder<'_> {
                 return Err(SqlState::WRONG_OBJECT_TYPE.error(format!("\"{name}\" is not a topic, so it takes no AT")));
             }
             (Some(table), ..) => return Ok((table.internal.clone(), visible(table.outputs.clone()))),
+            (None, Some(_), _) => return Err(Error::unsupported("this use of a view", "Name it by itself.")),
             (None, None, Some(view)) => {
                 (Relation::System(view), visible(view.columns().iter().map(|column| same_name(&column.name))))
             }

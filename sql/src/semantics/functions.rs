@@ -29,7 +29,7 @@ pub fn of_session(env: &Env, name: &str, arguments: &[Option<String>]) -> Result
         ("version", []) => Some(format!("PostgreSQL {SERVER_VERSION} (Millrace {})", env!("CARGO_PKG_VERSION"))),
         ("current_database" | "current_catalog", []) => Some(env.identity.database.clone()),
         ("current_user" | "session_user" | "current_role" | "user", []) => Some(env.identity.user.clone()),
-        ("current_schema", []) => env.catalog.search_path.first().cloned(),
+        ("current_schema", []) => env.catalog.path(false).next().map(|it| it.name.to_owned()),
         // No advisory lock can be taken, so none is held. Pools call this to reset a connection.
         ("pg_advisory_unlock_all", []) => Some(String::new()),
         ("current_setting", [None, ..]) => None,

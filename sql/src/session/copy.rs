@@ -27,7 +27,7 @@ impl Session {
         match &copy.subject {
             CopySubject::In { topic, columns } => {
                 let env = self.rows_env("COPY FROM", params)?;
-                let topic = env.catalog.topic(topic)?;
+                let topic = env.catalog.target(topic)?;
                 let targets = Producer::targets(&topic, columns)?;
                 let (options, sequence) = copy_options(&copy.options, &topic.describe(&targets), true)?;
                 let producer = Producer::new(&env, topic, &targets, options.format == CopyFormat::Jsonl)?;

@@ -56,6 +56,8 @@ pub struct Session {
     interrupt: Arc<Interrupt>,
     writer: Arc<Writer>,
     producer: Option<Arc<Named>>,
+    /// The name of its temporary namespace, once a statement may have made that.
+    temporary: Option<Arc<str>>,
     /// What the running statement's locking subqueries gave.
     given: Vec<Arc<Given>>,
     notices: Notices,
@@ -88,6 +90,7 @@ impl Session {
             identity: Arc::new(identity),
             interrupt,
             producer: None,
+            temporary: None,
             given: Vec::new(),
             notices: Notices::default(),
             settings: SettingScopes { current: initial.clone(), lasting: initial.clone() },
@@ -165,7 +168,11 @@ impl Session {
             pinned.as_ref().map_or_else(|| self.database.committed(), |(committed, _)| Ok(committed.clone()))?;
         Ok(Env {
             database: self.database.clone(),
-            catalog: Catalog { committed, edits, search_path: settings.search_path.clone() },
+            catalog: Catalog {
+                edits,
+                temporary: self.temporary.clone(),
+                ..Catalog::new(committed, settings.search_path.clone())
+            },
             settings,
             identity: self.identity.clone(),
             context,

@@ -21,6 +21,7 @@ const MAX_FETCH_BYTES: u64 = 1 << 30;
 enum Kind {
     Fixed,
     Text,
+    Names,
     Bool,
     Millis,
     Bytes,
@@ -76,7 +77,7 @@ const KNOWN: &[Known] = &[
     quiet("lc_collate", "C", Kind::Fixed),
     quiet("lock_timeout", "0", Kind::Millis),
     quiet("max_identifier_length", "63", Kind::Fixed),
-    quiet("search_path", "\"$user\", public", Kind::Text),
+    quiet("search_path", "\"$user\", public", Kind::Names),
     reported("server_encoding", "UTF8", Kind::Fixed),
     reported("server_version", SERVER_VERSION, Kind::Fixed),
     quiet("server_version_num", "150000", Kind::Fixed),
@@ -114,6 +115,26 @@ fn parse_millis(text: &str) -> Option<u64> {
     (0.0..=f64::from(i32::MAX)).contains(&millis).then_some(millis as u64)
 }
 
+/// A list of names, each quoted or folded to lower case.
+fn parse_names(list: &str) -> Option<Vec<String>> {
+    let (mut names, mut rest) = (Vec::new(), list.trim());
+    while !rest.is_empty() {
+        let mut is_quoted = false;
+        let is_end = |c: char| {
+            is_quoted ^= c == '"';
+            c == ',' && !is_quoted
+        };
+        let (name, after) = rest.split_once(is_end).map_or((rest, None), |(name, after)| (name.trim(), Some(after)));
+        names.push(match name.strip_prefix('"') {
+            Some(quoted) => quoted.strip_suffix('"')?.replace("\"\"", "\""),
+            None if name.is_empty() || name.contains(char::is_whitespace) => return None,
+            None => name.to_ascii_lowercase(),
+        });
+        rest = after.map_or(Some(""), |after| Some(after.trim()).filter(|after| !after.is_empty()))?;
+    }
+    Some(names)
+}
+
 fn show_millis(millis: u64) -> String {
     let unit = TIME_UNITS.iter().find(|(_, size)| millis > 0 && millis as f64 % size == 0.0);
     unit.map_or_else(|| "0".into(), |(name, size)| format!("{}{name}", millis as f64 / size))
@@ -135,6 +156,7 @@ impl Known {
                 ));
             }
             Kind::Text => Some(value.to_owned()),
+            Kind::Names => parse_names(value).map(|_| value.to_owned()),
             Kind::Bool => parse_bool(value).map(|is_on| if is_on { "on" } else { "off" }.to_owned()),
             Kind::Millis => parse_millis(value).map(show_millis),
             Kind::Bytes => {
@@ -229,8 +251,7 @@ impl Settings {
     }
 
     fn parse(&mut self) {
-        let schemas = self.value("search_path").split(',').map(|schema| schema.trim().trim_matches('"'));
-        self.search_path = schemas.filter(|schema| [PUBLIC, "sys"].contains(schema)).map(str::to_owned).collect();
+        self.search_path = parse_names(self.value("search_path")).unwrap_or_default().into();
         self.zone = Zone::from_setting(self.value("timezone")).unwrap_or(Zone::UTC);
         self.acks = match self.value("acks") {
             "leader" | "1" => Acks::Leader,

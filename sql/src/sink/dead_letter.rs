@@ -7,8 +7,8 @@ use millrace_types::copy::{CopyFormat, Options, Writer};
 use millrace_types::tuple::{self, Rows, RowsBuilder, put_field, put_with};
 use millrace_types::{Column, Error, Result, Scalar, SqlState, Type, format_text, parse_text, utf8};
 
-use crate::catalog::Topic;
-use crate::dialect::{self, ColumnSpec, Definition, Statement, quote};
+use crate::catalog::{Names, Topic};
+use crate::dialect::{self, ColumnSpec, Definition, Statement};
 use crate::query::{Env, Given};
 use crate::write::{InsertPlan, Writes, Written};
 
@@ -41,6 +41,7 @@ fn over(env: &Env, rows: Rows) -> Env {
     let columns = COLUMNS.map(|(name, scalar)| Column::new(name, scalar)).into();
     Env {
         given: vec![Arc::new(Given { name: "letters".into(), columns, chunks: vec![rows], source: None })],
+        catalog: env.catalog.under(&Names::default()),
         ..env.clone()
     }
 }
@@ -80,8 +81,8 @@ impl DeadLetters {
             .get(topic)
             .ok_or_else(|| SqlState::UNDEFINED_TABLE.error("the topic of dead letters was dropped"))?;
         let sql = format!(
-            "INSERT INTO public.{} ({}) SELECT * FROM letters",
-            quote(&topic.name),
+            "INSERT INTO {} ({}) SELECT * FROM letters",
+            env.catalog.full_name(topic).quoted(),
             COLUMNS.map(|(name, _)| name).join(", ")
         );
         let Some(Statement::Insert(insert)) = dialect::parse(&sql, env.context.max_nesting)?.statements.pop() else {
@@ -101,8 +102,15 @@ impl DeadLetters {
         let record = record(env, source, row, false).or_else(|_| record(env, source, row, true))?;
         let (partition, offset, message) = (partition.to_be_bytes(), offset.to_be_bytes(), error.to_string());
         self.rows.push(
-            [source.name.as_bytes(), &partition, &offset, error.state.0.as_bytes(), message.as_bytes(), &record]
-                .map(Some),
+            [
+                env.catalog.label(source).as_bytes(),
+                &partition,
+                &offset,
+                error.state.0.as_bytes(),
+                message.as_bytes(),
+                &record,
+            ]
+            .map(Some),
         );
         Ok(())
     }

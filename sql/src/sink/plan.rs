@@ -12,7 +12,7 @@ use millrace_types::tuple::Rows;
 use millrace_types::{Error, Result, SqlState};
 
 use super::dead_letter::DeadLetters;
-use crate::catalog::{ColumnRef, Group, PUBLIC, Sink, Topic};
+use crate::catalog::{Binding, ColumnRef, Group, Names, Sink, Topic};
 use crate::dialect::{self, Modify, Statement, normalize, normalize_name, select_list};
 use crate::query::{self, Env, Given, Input};
 use crate::semantics::{Binder, Relation};
@@ -51,28 +51,28 @@ pub struct Plan {
     /// A row that changes nothing fails.
     pub(super) needs_match: bool,
     pub(super) dead_letters: Option<DeadLetters>,
+    pub names: Names,
     inputs: Vec<Input>,
     /// All that the statement reads and computes.
     query: Box<Query>,
 }
 
 /// `env`, where the source's name means these rows.
-fn over(env: &Env, source: &Topic, inputs: &[Input], rows: Rows) -> Env {
+fn over(env: &Env, names: &Names, source: &Topic, inputs: &[Input], rows: Rows) -> Env {
     let columns = source.describe(&Layout(source).columns()).into();
     let given =
         Given { name: source.name.clone(), columns, chunks: vec![rows], source: Some((source.id, inputs.to_vec())) };
-    let mut env = Env { given: vec![Arc::new(given)], params: Arc::default(), ..env.clone() };
-    env.catalog.search_path = Arc::new([PUBLIC.to_owned()]);
-    env
+    Env { given: vec![Arc::new(given)], params: Arc::default(), catalog: env.catalog.under(names), ..env.clone() }
 }
 
 /// What the item calls the source, if it is the source.
 fn source_name(env: &Env, source: &Topic, factor: &TableFactor) -> Option<String> {
     let TableFactor::Table { name, alias, args: None, .. } = factor else { return None };
-    env.catalog.find(&normalize_name(name).ok()?).filter(|topic| topic.id == source.id)?;
+    let name = normalize_name(name).ok()?;
+    env.catalog.find(&name).filter(|topic| topic.id == source.id)?;
     match alias {
         Some(alias) => alias.columns.is_empty().then(|| normalize(&alias.name)),
-        None => Some(source.name.clone()),
+        None => Some(name.name),
     }
 }
 
@@ -140,8 +140,10 @@ impl Plan {
         }
         let mut inputs = Layout(&source).inputs(0);
         inputs.retain(|input| input.is_hidden || input.index < sink.source_slots);
-        let env = &over(env, &source, &inputs, Rows::default());
-        let (query, target, inserted, mut action) = match parse(env, sink)? {
+        let env = &over(env, &sink.names, &source, &inputs, Rows::default());
+        let statement = parse(env, sink)?;
+        let written = statement.relations();
+        let (query, target, inserted, mut action) = match statement {
             Statement::Modify(modify) => {
                 let plan = ModifyPlan::new(env, &modify).await?;
                 (plan.query(&modify)?, plan.topic().id, Vec::new(), Action::Modify(Box::new(plan), modify))
@@ -166,6 +168,13 @@ impl Plan {
                 Relation::System(_) => {}
             }
         }
+        let mut names = Names { bindings: Vec::new(), ..sink.names.clone() };
+        for name in written {
+            let relation = env.catalog.find(&name);
+            joined.extend(relation.filter(|it| !it.has_rows()).map(|view| view.id));
+            let relation = relation.map(|it| it.oid());
+            names.bindings.push(Binding { name, relation, columns: Vec::new(), used: Vec::new() });
+        }
         let needs_match =
             !sink.skips_no_match && matches!(&action, Action::Modify(_, modify) if !modify.assignments.is_empty());
         let stride = match &mut action {
@@ -189,14 +198,20 @@ impl Plan {
             None => None,
         };
         let (uses, shows_tombstones) = (Uses { target, joined, inserted }, names_deleted(&query));
-        Ok(Self { uses, source, shows_tombstones, action, stride, needs_match, dead_letters, inputs, query })
+        Ok(Self { uses, source, shows_tombstones, action, stride, needs_match, dead_letters, names, inputs, query })
     }
 
     /// Finds the errors that only the last step of planning does.
     pub async fn check(&self, env: &Env, writes: &mut Writes) -> Result<()> {
-        query::explain(&over(env, &self.source, &self.inputs, Rows::default()), writes, &self.query, false, false)
-            .await
-            .map(drop)
+        query::explain(
+            &over(env, &self.names, &self.source, &self.inputs, Rows::default()),
+            writes,
+            &self.query,
+            false,
+            false,
+        )
+        .await
+        .map(drop)
     }
 
     /// A batch holds its locks to its end, so a slow one is short.
@@ -206,7 +221,7 @@ impl Plan {
 
     /// Runs the statement once over `rows`. Returns how many rows it changed.
     pub(super) async fn run(&self, env: &Env, writes: &mut Writes, rows: Rows) -> Result<usize> {
-        let (env, mut written) = (over(env, &self.source, &self.inputs, rows), Written::default());
+        let (env, mut written) = (over(env, &self.names, &self.source, &self.inputs, rows), Written::default());
         written.is_many_statements = matches!(self.stride, Stride::Together);
         match &self.action {
             Action::Insert(plan) => plan.run(&env, writes, &mut written).await?,

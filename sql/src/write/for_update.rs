@@ -56,6 +56,9 @@ fn target(env: &Env, query: &Query, of: Option<&ObjectName>) -> Result<(Arc<Topi
     else {
         return Err(refuse("on this FROM item"));
     };
+    if normalize_name(name).is_ok_and(|name| env.catalog.find(&name).is_some_and(|it| !it.has_rows())) {
+        return Err(refuse("on a view"));
+    }
     let name = alias
         .as_ref()
         .map_or_else(|| normalize_name(name).map(|name| name.name), |alias| Ok(normalize(&alias.name)))?;

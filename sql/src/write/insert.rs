@@ -62,7 +62,7 @@ fn cell(expr: &Expr) -> Result<Cell> {
 impl InsertPlan {
     /// Also fills in `env.inferred`.
     pub async fn new(env: &Env, insert: &Insert) -> Result<Self> {
-        let topic = env.catalog.topic(&insert.topic)?;
+        let topic = env.catalog.target(&insert.topic)?;
         let mut targets = Producer::targets(&topic, &insert.columns)?;
         let columns = topic.describe(&targets);
         let (source, width) = match &insert.source {

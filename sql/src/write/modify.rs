@@ -17,7 +17,7 @@ use super::locks::Pace;
 use super::table::Table;
 use super::{Layout, Producer, Writes, Written};
 use crate::catalog::Topic;
-use crate::dialect::{Modify, select_where};
+use crate::dialect::{Modify, Name, select_where};
 use crate::query::{self, Env, Input, KeyFilter, Repeatable, RowExprs};
 use crate::scan::Located;
 use crate::semantics::Binder;
@@ -35,6 +35,8 @@ struct ByKey {
 /// An UPDATE or DELETE, resolved against one version of its topic. A prepared statement keeps it.
 #[derive(Debug)]
 pub struct ModifyPlan {
+    /// A name for the topic that no WITH can hide.
+    relation: Name,
     pub(super) producer: Producer,
     pub(super) assignments: Assignments,
     by_key: Option<ByKey>,
@@ -84,7 +86,7 @@ impl ByKey {
 impl ModifyPlan {
     /// Also fills in `env.inferred`.
     pub async fn new(env: &Env, modify: &Modify) -> Result<Self> {
-        let topic = env.catalog.topic(&modify.relation)?;
+        let topic = env.catalog.target(&modify.relation)?;
         let (verb, hint) = match (modify.assignments.is_empty(), topic.config.is_keyed()) {
             (true, false) => ("delete from", "TRUNCATE, or a bare DELETE, removes all rows."),
             (false, _) if !topic.is_table() => ("update", "Insert a new row, or use a table with a primary key."),
@@ -100,8 +102,15 @@ impl ModifyPlan {
             ByKey::new(env, &topic, modify, &assignments),
             Producer::new(env, topic.clone(), &topic.schema.user_columns(), false)?,
         );
-        let mut plan =
-            Self { producer, assignments, by_key, others: Vec::new(), returning: None, settings: env.settings.clone() };
+        let mut plan = Self {
+            relation: env.catalog.full_name(&topic),
+            producer,
+            assignments,
+            by_key,
+            others: Vec::new(),
+            returning: None,
+            settings: env.settings.clone(),
+        };
         let mut relations = Vec::new();
         if plan.by_key.is_none() {
             let (mut bound, mut from) =
@@ -136,7 +145,7 @@ impl ModifyPlan {
     pub fn query(&self, modify: &Modify) -> Result<Box<Query>> {
         let (topic, alias) = (self.topic(), modify.qualifier());
         let items = [&self.assignments.exprs[..], &self.others, &identity(topic, alias)].concat();
-        let query = select_where(items, (&topic.name, alias), &modify.others, modify.condition.clone())?;
+        let query = select_where(items, (&self.relation, alias), &modify.others, modify.condition.clone())?;
         Ok(Box::new(Query { with: modify.with.clone(), ..*query }))
     }
 
