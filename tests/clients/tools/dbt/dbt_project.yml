@@ -1,0 +1,8 @@
+name: shop
+profile: millrace
+
+flags:
+  send_anonymous_usage_stats: false
+
+models:
+  +persist_docs: { relation: true, columns: true }
