@@ -35,7 +35,7 @@ impl<'a> Call<'a> {
 
     pub fn float(&self, index: usize) -> Result<f64> {
         let bytes = self.bytes(index)?;
-        fixed(bytes).map(f64::from_be_bytes).or_else(|_| fixed(bytes).map(|bytes| f32::from_be_bytes(bytes).into()))
+        Ok(if bytes.len() == 4 { f32::from_be_bytes(fixed(bytes)?).into() } else { f64::from_be_bytes(fixed(bytes)?) })
     }
 
     pub fn numeric(&self, index: usize) -> Result<Numeric> {
@@ -46,6 +46,13 @@ impl<'a> Call<'a> {
     pub fn text(&self, index: usize) -> Result<&'a str> {
         let version = usize::from(self.types[index].scalar == Scalar::Jsonb);
         utf8(self.bytes(index)?.get(version..).unwrap_or_default())
+    }
+
+    /// Any value, as `::text` gives it.
+    pub fn cast_to_text(&self, index: usize) -> Result<String> {
+        let mut text = Vec::new();
+        cast(self.bytes(index)?, self.types[index], Type::TEXT, CastKind::Explicit, self.context, &mut text)?;
+        String::from_utf8(text).map_err(Error::internal)
     }
 
     pub fn interval(&self, index: usize) -> Result<Interval> {
@@ -105,7 +112,10 @@ outputs! {
     // Arrow sorts a NaN by its sign, so there is only one.
     f64 => |value, ty, out| {
         let bytes = if value.is_nan() { f64::NAN } else { value }.to_be_bytes();
-        cast(&bytes, Scalar::Float8.into(), ty, CastKind::Explicit, &Context::default(), out)?
+        match ty.scalar {
+            Scalar::Float8 => out.extend(bytes),
+            _ => cast(&bytes, Scalar::Float8.into(), ty, CastKind::Explicit, &Context::default(), out)?,
+        }
     };
     // As a `jsonb`, it must be in normal form.
     &str => |text, ty, out| out.extend((ty.scalar == Scalar::Jsonb).then_some(1).into_iter().chain(text.bytes()));

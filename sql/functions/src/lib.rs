@@ -4,10 +4,16 @@
 //! is a function named for its symbol. Comparisons are not here: they go by [`order`]. A function that returns a set
 //! gives an array, and an aggregate that is not built into the planner is a function of the array of its inputs.
 
+mod arithmetic;
 mod call;
+mod decimal;
+pub mod keywords;
 mod library;
+mod math;
 pub mod order;
+mod powers;
 mod resolve;
+mod trigonometry;
 
 use std::sync::LazyLock;
 
@@ -24,4 +30,4 @@ pub static BUILTINS: LazyLock<Library> = LazyLock::new(|| {
     library
 });
 
-const MODULES: &[fn(&mut Library)] = &[];
+const MODULES: &[fn(&mut Library)] = &[arithmetic::add, keywords::add, math::add, powers::add, trigonometry::add];

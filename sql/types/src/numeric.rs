@@ -1,4 +1,4 @@
-//! Decimal numbers of any length on their way in or out. Arithmetic happens elsewhere, on 128-bit integers.
+//! Decimal numbers of any length on their way in or out. Arithmetic happens elsewhere.
 
 use crate::codec::trim;
 use crate::{Error, Result, SqlState};
@@ -7,8 +7,8 @@ use crate::{Error, Result, SqlState};
 pub const BARE: (u8, u8) = (38, 18);
 
 // Postgres's own bounds. They also bound what a short exponent can expand to.
-const MAX_WHOLE_DIGITS: i64 = 131_072;
-const MAX_SCALE: i64 = 16_383;
+pub const MAX_WHOLE_DIGITS: i64 = 131_072;
+pub const MAX_SCALE: i64 = 16_383;
 
 const NEGATIVE: u16 = 0x4000;
 
@@ -24,7 +24,7 @@ pub struct Numeric {
 }
 
 impl Numeric {
-    fn new(negative: bool, mut digits: Vec<u8>, point: i64, scale: i64) -> Self {
+    pub fn new(negative: bool, mut digits: Vec<u8>, point: i64, scale: i64) -> Self {
         digits.truncate(digits.iter().rposition(|digit| *digit != 0).map_or(0, |last| last + 1));
         let zeros = digits.iter().take_while(|digit| **digit == 0).count();
         digits.drain(..zeros);
@@ -51,11 +51,50 @@ impl Numeric {
             return Err(invalid());
         }
         let scale = (fraction.len() as i64 - exponent).max(0);
-        let number = Self::new(signed.starts_with('-'), digits, whole.len() as i64 + exponent, scale);
-        if number.point > MAX_WHOLE_DIGITS || scale > MAX_SCALE {
-            return Err(SqlState::NUMERIC_OUT_OF_RANGE.error("value overflows numeric format"));
+        Self::new(signed.starts_with('-'), digits, whole.len() as i64 + exponent, scale).within_bounds()
+    }
+
+    pub fn within_bounds(self) -> Result<Self> {
+        if self.point > MAX_WHOLE_DIGITS || self.scale > MAX_SCALE { Err(overflow()) } else { Ok(self) }
+    }
+
+    pub fn is_negative(&self) -> bool {
+        self.negative
+    }
+
+    pub fn scale(&self) -> i64 {
+        self.scale
+    }
+
+    /// A value that has been checked, times `10^scale`, and that scale, if they are small.
+    #[inline]
+    pub fn decode_small(bytes: &[u8]) -> Option<(i128, u16)> {
+        let [_, weight, sign, scale, groups @ ..] = bytes.as_chunks().0 else { return None };
+        let scale = u16::from_be_bytes(*scale);
+        if groups.len() > 9 || scale > 38 {
+            return None;
         }
-        Ok(number)
+        let units = groups.iter().fold(0, |sum, group| sum * 10_000 + i128::from(u16::from_be_bytes(*group)));
+        let shift = 4 * (i32::from(i16::from_be_bytes(*weight)) + 1 - groups.len() as i32) + i32::from(scale);
+        let power = 10i128.checked_pow(shift.unsigned_abs())?;
+        let units = if shift < 0 { units / power } else { units.checked_mul(power)? };
+        Some((if u16::from_be_bytes(*sign) == NEGATIVE { -units } else { units }, scale))
+    }
+
+    /// The reverse of [`Self::decode_small`].
+    #[inline]
+    pub fn encode_small(units: i128, scale: u16, out: &mut Vec<u8>) {
+        let (mut groups, mut count, mut rest) = ([0u16; 11], 0, units.unsigned_abs());
+        // The last group may be partly past the scale.
+        let mut size = 10u16.pow(u32::from(scale + 3) % 4 + 1);
+        while rest > 0 {
+            groups[count] = (rest % u128::from(size)) as u16 * (10_000 / size);
+            (rest, size, count) = (rest / u128::from(size), 10_000, count + 1);
+        }
+        let kept = &groups[groups[..count].iter().take_while(|group| **group == 0).count()..count];
+        let weight = if count == 0 { 0 } else { count as i16 - 1 - scale.div_ceil(4) as i16 };
+        let header = [kept.len() as u16, weight as u16, if units < 0 { NEGATIVE } else { 0 }, scale];
+        header.iter().chain(kept.iter().rev()).for_each(|word| out.extend_from_slice(&word.to_be_bytes()));
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
@@ -111,7 +150,7 @@ impl Numeric {
     }
 
     /// The significant digits, and the power of ten of the first.
-    pub(crate) fn scientific(&self) -> (&[u8], i64) {
+    pub fn scientific(&self) -> (&[u8], i64) {
         (&self.digits, self.point - 1)
     }
 
@@ -169,6 +208,10 @@ impl Numeric {
         let point = digits.len() as i64 - i64::from(scale);
         Self::new(value < 0, digits, point, scale.max(0).into())
     }
+}
+
+pub fn overflow() -> Error {
+    SqlState::NUMERIC_OUT_OF_RANGE.error("value overflows numeric format")
 }
 
 fn not_finite() -> Error {
