@@ -15,6 +15,9 @@ import pytest
 import servers
 from servers import Server
 
+# Runs only when named.
+collect_ignore = ["tools/test_superset.py"]
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--postgres", action="store_true", help="test PostgreSQL in place of Millrace")
