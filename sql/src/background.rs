@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::database::Database;
+use crate::ddl::Temporaries;
 use crate::error::ToSql;
 use crate::peers::Question;
 use crate::sink;
@@ -68,6 +69,7 @@ impl Database {
             }
         }));
         drop(self.background.run(self.clone().keep_converting()));
+        drop(self.background.run(Temporaries::keep_sweeping(self.clone())));
         drop(self.background.run(sink::supervise(self.clone())));
         drop(self.background.run(sink::keep_expiring(self.clone())));
         let database = self.clone();

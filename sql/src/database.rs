@@ -10,11 +10,13 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::background::Background;
 use crate::catalog::Committed;
+use crate::ddl::Temporaries;
 use crate::error::ToSql;
 use crate::history::{History, HistoryLocation};
 use crate::oids::Oids;
 use crate::producers::Producers;
 use crate::query::Queries;
+use crate::sequences::Sequences;
 use crate::session::Interrupt;
 
 /// The stack that a thread needs to run a [`Session`](crate::Session). Statements are parsed and planned by
@@ -49,6 +51,8 @@ pub struct Database {
     pub(crate) sessions: Mutex<HashMap<i32, Arc<Interrupt>>>,
     pub(crate) producers: Producers,
     pub(crate) oids: Oids,
+    pub(crate) sequences: Sequences,
+    pub(crate) temporaries: Temporaries,
     pub(crate) background: Background,
     committed: RwLock<Arc<Committed>>,
 }
@@ -67,6 +71,8 @@ impl Database {
             sessions: Default::default(),
             producers: Default::default(),
             oids: Default::default(),
+            sequences: Default::default(),
+            temporaries: Default::default(),
             background: Default::default(),
             committed: Default::default(),
         });
@@ -84,6 +90,7 @@ impl Database {
     /// Leaves the cluster and flushes everything. Sessions must have ended.
     pub async fn close(&self) -> Result<()> {
         self.background.stop().await;
+        self.sequences.give_back(&self.engine).await;
         self.engine.leave().await;
         self.engine.close().await.sql()
     }

@@ -20,6 +20,7 @@ mod producers;
 mod query;
 mod scan;
 mod semantics;
+mod sequences;
 mod session;
 mod sink;
 mod sys;

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use bytes::{Buf, Bytes, BytesMut};
 use millrace_sql::{Client, Reply, Severity};
 use millrace_types::tuple::{self, Rows, put_field, put_with};
-use millrace_types::{Column, Context, Error, Format, Result, SqlState, format_text};
+use millrace_types::{Column, Context, Error, Format, Result, SqlState, format_text, put_for_client};
 use pgwire::messages::Message;
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
 use pgwire::messages::data::{FieldDescription, NoData, ParameterDescription, RowDescription};
@@ -150,7 +150,8 @@ impl Socket {
     }
 
     fn put_rows(&mut self, rows: &Rows, columns: &[Column], formats: &[Format], context: &Context) -> Result<()> {
-        if formats.iter().all(|format| *format == Format::Binary) {
+        if formats.iter().all(|format| *format == Format::Binary) && !columns.iter().any(|it| it.ty.has_own_encoding())
+        {
             return rows.iter().try_for_each(|row| {
                 self.put_framed(b'D', |out| {
                     let _: () = out.extend_from_slice(row);
@@ -168,7 +169,8 @@ impl Socket {
                         (Some(value), Format::Text) => {
                             put_with(out, |out| format_text(column.ty, value, context, out))?
                         }
-                        _ => put_field(out, *field),
+                        (Some(value), Format::Binary) => put_with(out, |out| put_for_client(column.ty, value, out))?,
+                        (None, _) => put_field(out, None),
                     }
                 }
                 Ok(())

@@ -94,13 +94,16 @@ impl Metadata {
 
     /// Whether rows that were checked against a topic's `constraints` may commit now, in `txn` or by themselves.
     pub(crate) fn check_constraints(&self, id: TopicId, constraints: u32, txn: Option<TxnId>) -> Result<()> {
-        let Some(topic) = self.topics.get(&id) else { return Ok(()) };
+        // Whoever drops a topic may be copying its rows to another, so none may commit unseen.
+        let Some(topic) = self.topics.get(&id) else {
+            return if self.is_gone(id) { Err(Error::Conflict("a dropped topic".into())) } else { Ok(()) };
+        };
         let next = self.changer(id).filter(|(changer, _)| Some(*changer) != txn);
         if topic.constraints > constraints {
             Err(Error::Conflict(topic.name.clone()))
-        } else if next.is_some_and(|(_, change)| change.topic.as_ref().is_some_and(|new| new.constraints > constraints))
+        } else if next.is_some_and(|(_, change)| change.topic.as_ref().is_none_or(|new| new.constraints > constraints))
         {
-            Err(Error::unavailable(format!("another transaction is adding a constraint to \"{}\"", topic.name)))
+            Err(Error::unavailable(format!("another transaction is changing \"{}\"", topic.name)))
         } else {
             Ok(())
         }

@@ -16,11 +16,12 @@ pub use group::{Dedup, Group, OnExpired, Sink};
 use millrace_engine::controller::{self, Change, Metadata, Ties};
 use millrace_engine::{LogId, Offset, TopicId, partition_for_key};
 use millrace_types::{Column, Error, Result, SqlState};
-pub use namespace::{NO_NAMESPACE, Namespace, PG_TEMP, PUBLIC, PUBLIC_ENTRY, PUBLIC_OID, Space, no_namespace};
-pub use objects::{Binding, Generated, Index, IndexKey, Names, OnCommit, Sequence, View};
+pub use namespace::{NO_NAMESPACE, Namespace, PUBLIC, PUBLIC_ENTRY, PUBLIC_OID, Space, no_namespace};
+pub use objects::{Binding, Index, Names, Sequence, View};
 pub use schema::{Check, ColumnDef, ColumnRef, Schema};
 
 use crate::dialect::Name;
+pub use crate::dialect::{Generated, OnCommit};
 
 /// Stable over restarts, renames and nodes, and never reused.
 pub type Oid = u32;

@@ -6,23 +6,20 @@
 use std::sync::Arc;
 
 use millrace_engine::NodeId;
-use millrace_types::{Error, Result, SqlState};
+use millrace_types::{Error, SqlState};
 use serde::{Deserialize, Serialize};
 
 use super::{Binding, Catalog, INTERNAL, Names, Oid, Topic};
-use crate::dialect::Name;
+use crate::dialect::{Name, PG_TEMP, USER};
 
 pub const PUBLIC: &str = "public";
 pub const PUBLIC_OID: Oid = 2200;
 pub const PUBLIC_ENTRY: &str = "sys.public";
 /// What the entries of namespaces have in place of one.
 pub const NO_NAMESPACE: Oid = 1;
-/// Stands for the session's own temporary namespace.
-pub const PG_TEMP: &str = "pg_temp";
 const PG_CATALOG: &str = "pg_catalog";
 /// Their relations are not in the metadata.
 pub const SYSTEM_NAMESPACES: [(&str, Oid); 3] = [(PG_CATALOG, 11), ("information_schema", 13000), ("sys", 14000)];
-const USER: &str = "millrace";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

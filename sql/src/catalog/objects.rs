@@ -5,7 +5,7 @@ use millrace_types::Scalar;
 use serde::{Deserialize, Serialize};
 
 use super::Oid;
-use crate::dialect::Name;
+use crate::dialect::{IndexKey, Name};
 
 /// What a name in stored SQL stands for, whatever is renamed or added later.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,13 +56,6 @@ pub struct Sequence {
     pub owner: Option<(Oid, usize)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Generated {
-    Always,
-    ByDefault,
-}
-
 /// A record of a CREATE INDEX. Nothing is built.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Index {
@@ -77,22 +70,4 @@ pub struct Index {
     /// Every slot that it names. It is dropped with any of them.
     pub used: Vec<usize>,
     pub comment: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct IndexKey {
-    /// None for an expression.
-    pub slot: Option<usize>,
-    /// The expression as written, or the column's name then.
-    pub sql: String,
-    pub is_descending: bool,
-    pub nulls_first: bool,
-}
-
-/// What a commit does to a temporary table.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OnCommit {
-    DeleteRows,
-    Drop,
 }

@@ -147,6 +147,12 @@ pub fn apply(
             });
         }
         "tombstone_retention" => config.tombstone_retention = time()?.unwrap_or(default.tombstone_retention),
+        // How full Postgres packs its pages, and whether it tidies them.
+        "fillfactor" => {
+            let percent = |text: &str| text.parse::<u8>().ok().filter(|percent| (10..=100).contains(percent));
+            parsed(name, value, "a number from 10 to 100", percent)?;
+        }
+        "autovacuum_enabled" => _ = flag()?,
         "ttl" => config.ttl = time()?,
         _ => return Err(unrecognized(name)),
     }

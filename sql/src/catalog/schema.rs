@@ -112,6 +112,11 @@ impl ColumnDef {
         }
     }
 
+    /// It is a new object, with a new OID.
+    pub fn set_default(&mut self, sql: Option<String>, sequence: Option<Oid>) {
+        (self.default, self.sequence, self.default_oid) = (sql, sequence, 0);
+    }
+
     /// As in Postgres, an identity is no default.
     pub fn has_default(&self) -> bool {
         self.default.is_some() || self.sequence.is_some() && self.identity.is_none()

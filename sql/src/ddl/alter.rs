@@ -3,96 +3,16 @@
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use millrace_engine::controller;
-use millrace_types::tuple::take_field;
 use millrace_types::{Error, Result, SqlState};
 
-use super::{Work, already_exists, check_name, skip_if};
-use crate::catalog::{Check, ColumnDef, ColumnRef, Schema, Topic, options};
-use crate::dialect::{self, Alteration, CheckSpec, ColumnSpec, Statement, TopicOption, quote};
+use super::{Draft, Work, names, sequences, skip_if};
+use crate::catalog::{ColumnDef, Schema, Topic, options};
+use crate::dialect::{self, Alteration, Statement, TopicOption, quote};
 use crate::error::ToSql;
-use crate::query::{self, Env, Input};
+use crate::query::{self, Env};
 use crate::session::Severity;
-use crate::write::{DefaultValue, compile_check};
-
-const MAX_SLOTS: usize = 1600;
-
-/// A topic being defined.
-pub struct Draft {
-    pub stored: controller::Topic,
-    pub schema: Schema,
-}
 
 impl Draft {
-    fn slot(&self, name: &str) -> Result<usize> {
-        let missing = || {
-            SqlState::UNDEFINED_COLUMN
-                .error(format!("column \"{name}\" of relation \"{}\" does not exist", self.stored.name))
-        };
-        let column = self.schema.find(name).ok_or_else(missing)?;
-        column
-            .slot()
-            .ok_or_else(|| Error::unsupported(format!("changing system column \"{name}\""), "Every topic has it."))
-    }
-
-    fn check_name_is_free(&self, name: &str) -> Result<()> {
-        match self.schema.find(name) {
-            None => Ok(()),
-            Some(ColumnRef::Slot(_)) => Err(SqlState::DUPLICATE_COLUMN
-                .error(format!("column \"{name}\" of relation \"{}\" already exists", self.stored.name))),
-            Some(_) => {
-                Err(SqlState::DUPLICATE_COLUMN
-                    .error(format!("column name \"{name}\" conflicts with a system column name")))
-            }
-        }
-    }
-
-    /// Compiles a column's default, and tries it if it is a constant, so that a bad one fails now.
-    fn default_of(env: &Env, column: &ColumnDef) -> Result<DefaultValue> {
-        let default = DefaultValue::compile(env, column)?;
-        if matches!(default, DefaultValue::Operand(_)) {
-            default.evaluate(env, column.ty, 1)?;
-        }
-        Ok(default)
-    }
-
-    pub fn add_column(&mut self, env: &Env, spec: &ColumnSpec) -> Result<DefaultValue> {
-        self.check_name_is_free(&spec.name)?;
-        if self.schema.slots.len() == MAX_SLOTS {
-            return Err(SqlState::TOO_MANY_COLUMNS
-                .error(format!("topics can have at most {MAX_SLOTS} columns, dropped ones included")));
-        }
-        let ColumnSpec { name, ty, not_null, default, .. } = spec.clone();
-        let column = ColumnDef { not_null, default, ..ColumnDef::new(name, ty.stored()?) };
-        let default = Self::default_of(env, &column)?;
-        self.schema.slots.push(column);
-        Ok(default)
-    }
-
-    pub fn add_check(&mut self, env: &Env, spec: &CheckSpec) -> Result<()> {
-        let input = |column: ColumnRef| {
-            Some(Input { column: self.schema.describe(column), index: column.slot()?, is_hidden: false })
-        };
-        let (relation, inputs) =
-            (self.stored.name.clone(), self.schema.user_columns().into_iter().filter_map(input).collect());
-        let used = compile_check(env, &relation, &spec.sql, inputs)?.used;
-        let is_taken = |name: &String| self.schema.checks.iter().any(|check| check.name == *name);
-        let stem = if let [only] = &used[..] {
-            format!("{relation}_{}_check", only.column.name)
-        } else {
-            format!("{relation}_check")
-        };
-        let numbered = [stem.clone()].into_iter().chain((1..).map(|number| format!("{stem}{number}")));
-        let name = spec.name.clone().or_else(|| numbered.into_iter().find(|name| !is_taken(name))).unwrap_or_default();
-        if is_taken(&name) {
-            return Err(SqlState::DUPLICATE_OBJECT
-                .error(format!("constraint \"{name}\" for relation \"{relation}\" already exists")));
-        }
-        let columns = used.into_iter().map(|input| (input.column.name, input.index)).collect();
-        self.schema.checks.push(Check { oid: 0, name, sql: spec.sql.clone(), relation, columns });
-        Ok(())
-    }
-
     pub fn set_options(&mut self, env: &Env, given: &[TopicOption]) -> Result<()> {
         let (metadata, mut given, key) = (&env.catalog.committed.metadata, given.to_vec(), self.schema.key.clone());
         // The default of `min_in_sync` follows from it.
@@ -111,39 +31,6 @@ impl Draft {
             return Err(SqlState::INVALID_PARAMETER_VALUE.error("a table's key is its primary key"));
         }
         options::check(&self.stored.config, &self.schema, metadata)
-    }
-
-    /// Old rows read an added column as the value that its default has now.
-    fn add_later_column(&mut self, env: &Env, spec: &ColumnSpec) -> Result<()> {
-        let default = self.add_column(env, spec)?;
-        if default.is_volatile() {
-            let hint = "Old rows are never rewritten. Add the column, then ALTER COLUMN … SET DEFAULT.";
-            return Err(Error::unsupported("adding a column whose default differs from row to row", hint));
-        }
-        let value = default.evaluate(env, spec.ty, 1)?;
-        if let Some(column) = self.schema.slots.last_mut() {
-            column.missing = take_field(&mut &value.get(0)[2..]).flatten().map(<[u8]>::to_vec);
-        }
-        self.schema.version += 1;
-        spec.checks.iter().try_for_each(|check| self.add_check(env, check))
-    }
-
-    fn drop_column(&mut self, slot: usize) -> Result<()> {
-        let column = &mut self.schema.slots[slot];
-        if self.schema.key.contains(&slot) {
-            let error = SqlState::DEPENDENT_OBJECTS
-                .error(format!("cannot drop column {} because it is in the topic's key", column.name));
-            let is_fixed = self.stored.config.is_keyed();
-            return Err(if is_fixed {
-                error
-            } else {
-                error.with_hint("Change the key first, with ALTER TOPIC … SET or RESET.")
-            });
-        }
-        *column = ColumnDef { is_dropped: true, ..ColumnDef::new(&column.name, column.ty) };
-        self.schema.checks.retain(|check| check.columns.iter().all(|(_, used)| *used != slot));
-        self.schema.version += 1;
-        Ok(())
     }
 
     fn change_options(&mut self, env: &Env, given: &[TopicOption]) -> Result<()> {
@@ -168,7 +55,55 @@ impl Draft {
         Ok(())
     }
 
+    fn rename_constraint(&mut self, env: &Env, from: &str, to: &str) -> Result<()> {
+        if self.schema.unique.as_deref() == Some(from) {
+            self.check_free(&env.catalog, to)?;
+        }
+        let (Schema { unique, checks, .. }, table) = (&mut self.schema, &self.stored.name);
+        let mut names = Vec::from_iter(unique.iter_mut().chain(checks.iter_mut().map(|check| &mut check.name)));
+        if names.iter().any(|name| *name == to) {
+            return Err(SqlState::DUPLICATE_OBJECT
+                .error(format!("constraint \"{to}\" for relation \"{table}\" already exists")));
+        }
+        let missing =
+            || SqlState::UNDEFINED_OBJECT.error(format!("constraint \"{from}\" for table \"{table}\" does not exist"));
+        **names.iter_mut().find(|name| name.as_str() == from).ok_or_else(missing)? = to.to_owned();
+        Ok(())
+    }
+
+    fn move_to(&mut self, env: &Env, name: &str) -> Result<()> {
+        let temporary = env.catalog.namespace(dialect::PG_TEMP).map(|own| own.oid);
+        let to = (name != dialect::PG_TEMP).then(|| names::own_namespace(&env.catalog, name)).transpose()?;
+        let Some(to) = to.filter(|to| !to.is_temporary() && temporary != Some(self.schema.namespace)) else {
+            return Err(Error::unsupported(
+                "moving a relation into or out of a temporary schema",
+                "Use CREATE TABLE AS.",
+            ));
+        };
+        if std::mem::replace(&mut self.schema.namespace, to.oid) == to.oid {
+            return Ok(());
+        }
+        let owned = sequences::owned_by(&env.catalog, self.schema.oid);
+        let all = self.schema.index_names().chain(owned.iter().map(|sequence| &sequence.name));
+        [&self.stored.name].into_iter().chain(all).try_for_each(|name| names::check_free(&env.catalog, to.oid, name))
+    }
+
+    fn check_fits(&self, action: &Alteration) -> Result<()> {
+        let (is_view, sequence) = (self.schema.view.is_some(), self.schema.sequence.as_ref());
+        match action {
+            Alteration::SetSchema(_) if sequence.is_some_and(|sequence| sequence.owner.is_some()) => {
+                Err(Error::unsupported("moving an owned sequence", "It moves with its table."))
+            }
+            Alteration::Rename(_) | Alteration::SetSchema(_) | Alteration::SetOwner(_) => Ok(()),
+            Alteration::RenameColumn { .. } if is_view => Ok(()),
+            Alteration::SetSequence { column: None, .. } => Ok(()),
+            _ if is_view || sequence.is_some() => Err(names::wrong_kind(&self.stored.name, "table")),
+            _ => Ok(()),
+        }
+    }
+
     fn apply(&mut self, env: &Env, action: &Alteration) -> Result<()> {
+        self.check_fits(action)?;
         match action {
             Alteration::AddColumn { column, if_not_exists } => match self.check_name_is_free(&column.name) {
                 Ok(()) => self.add_later_column(env, column)?,
@@ -183,17 +118,28 @@ impl Draft {
                 self.check_name_is_free(to)?;
                 self.schema.slots[slot].name = to.clone();
             }
-            Alteration::Rename(name) if env.catalog.entry(self.schema.namespace, name).is_some() => {
-                return Err(already_exists(name));
+            Alteration::RenameConstraint { from, to } => self.rename_constraint(env, from, to)?,
+            Alteration::Rename(name) => {
+                self.stored.name = self.check_free(&env.catalog, name).map(|()| name.clone())?
             }
-            Alteration::Rename(name) => self.stored.name = check_name(name)?,
+            Alteration::SetSchema(name) => self.move_to(env, name)?,
+            Alteration::SetOwner(role) => names::check_role(role)?,
             Alteration::SetDefault { column, sql } => {
-                let slot = self.slot(column)?;
-                self.schema.slots[slot].default = sql.clone();
-                Self::default_of(env, &self.schema.slots[slot])?;
+                self.set_default(env, self.slot_if_identity(column, false)?, sql.as_deref())?;
             }
+            Alteration::AddIdentity { column, counted } => self.set_counted(self.slot(column)?, counted)?,
+            Alteration::SetGenerated { column, generated } => {
+                let slot = self.slot_if_identity(column, true)?;
+                self.schema.slots[slot].identity = Some(*generated);
+            }
+            Alteration::DropIdentity { column, if_exists } => match self.slot_if_identity(column, true) {
+                Ok(slot) => self.set_default(env, slot, None).map(|_| self.schema.slots[slot].identity = None)?,
+                Err(error) => skip_if(env, *if_exists && error.state == SqlState::WRONG_STATE, error)?,
+            },
+            // These change other entries, once this one is saved.
+            Alteration::SetSequence { .. } | Alteration::AddKey(_) => {}
             Alteration::SetNotNull { column, not_null } => {
-                let slot = self.slot(column)?;
+                let slot = if *not_null { self.slot(column) } else { self.slot_if_identity(column, false) }?;
                 self.schema.slots[slot].not_null = *not_null;
             }
             Alteration::AddCheck(check) => self.add_check(env, check)?,
@@ -219,56 +165,89 @@ impl Draft {
     }
 
     /// For each constraint that `old` lacks, a query for rows that break it, and the error if there are any.
-    fn new_constraints(&self, old: &Schema) -> Vec<(String, Error)> {
+    fn new_constraints(&self, topic: &str, old: &Schema) -> Vec<(String, Error)> {
         let (name, slots) = (&self.stored.name, &self.schema.slots);
-        let topic = format!("public.{}", quote(name));
         let is_new =
             |slot: usize, column: &ColumnDef| old.slots.get(slot).map_or(column.missing.is_none(), |old| !old.not_null);
         let not_nulls = slots.iter().enumerate().filter(|(slot, column)| column.not_null && is_new(*slot, column)).map(
-            |(_, column)| {
+            |(slot, column)| {
                 let message = format!("column \"{}\" of relation \"{name}\" contains null values", column.name);
                 (
                     format!("SELECT 1 FROM {topic} WHERE {} IS NULL LIMIT 1", quote(&column.name)),
-                    SqlState::NOT_NULL_VIOLATION.error(message),
+                    match column.sequence.filter(|_| slot >= old.slots.len()) {
+                        Some(_) => Error::unsupported("numbering the rows that are there", "Copy them to a new table."),
+                        None => SqlState::NOT_NULL_VIOLATION.error(message),
+                    },
                 )
             },
         );
-        let checks = self.schema.checks.iter().filter(|check| !old.checks.contains(check)).map(|check| {
-            let renamed =
-                check.columns.iter().map(|(then, slot)| format!(", {} AS {}", quote(&slots[*slot].name), quote(then)));
-            let rows =
-                format!("(SELECT _offset{} FROM {topic}) {}", renamed.collect::<String>(), quote(&check.relation));
-            let message = format!("check constraint \"{}\" of relation \"{name}\" is violated by some row", check.name);
-            (
-                format!("SELECT 1 FROM {rows} WHERE NOT ({}) LIMIT 1", check.sql),
-                SqlState::CHECK_VIOLATION.error(message),
-            )
-        });
+        let checks =
+            self.schema.checks.iter().filter(|check| old.checks.iter().all(|old| old.oid != check.oid)).map(|check| {
+                let renamed = check
+                    .columns
+                    .iter()
+                    .map(|(then, slot)| format!(", {} AS {}", quote(&slots[*slot].name), quote(then)));
+                let rows =
+                    format!("(SELECT _offset{} FROM {topic}) {}", renamed.collect::<String>(), quote(&check.relation));
+                let message =
+                    format!("check constraint \"{}\" of relation \"{name}\" is violated by some row", check.name);
+                (
+                    format!("SELECT 1 FROM {rows} WHERE NOT ({}) LIMIT 1", check.sql),
+                    SqlState::CHECK_VIOLATION.error(message),
+                )
+            });
         not_nulls.chain(checks).collect()
     }
 }
 
 impl Work {
-    pub(super) async fn alter(&mut self, mut env: Env, topic: Arc<Topic>, actions: &[Alteration]) -> Result<()> {
+    pub(super) async fn alter(
+        &mut self,
+        env: &Env,
+        topic: Arc<Topic>,
+        actions: &[Alteration],
+        cascades: bool,
+    ) -> Result<()> {
         let mut draft = Draft::of(&topic);
-        actions.iter().try_for_each(|action| draft.apply(&env, action))?;
+        actions.iter().try_for_each(|action| draft.apply(env, action))?;
         draft.check_key_is_kept(&topic)?;
         if draft.stored.config.ttl != topic.config.ttl {
             draft.stored.config.expired_before = Some(env.rows_since(&topic));
         }
-        draft.stored.constraints += u32::from(!draft.new_constraints(&topic.schema).is_empty());
-        let (altered, engine) = (draft.numbered(&env).await?, &env.database.engine);
-        if altered.config.partitions > topic.config.partitions {
-            engine.place_partitions(topic.id, altered.config.partitions, env.settings.patience).await.sql()?;
+        draft.stored.constraints += u32::from(!draft.new_constraints("", &topic.schema).is_empty());
+        let (partitions, namespace) = (draft.stored.config.partitions, draft.schema.namespace);
+        if partitions > topic.config.partitions {
+            env.database.engine.place_partitions(topic.id, partitions, env.settings.patience).await.sql()?;
         }
-        self.edits.put(topic.id, Some(&topic), Some(altered.clone()));
-        env.catalog.edits = self.edits.clone();
-        self.check_rows(&env, &topic, &altered).await
+        for sequence in
+            sequences::owned_by(&env.catalog, topic.oid()).iter().filter(|it| it.schema.namespace != namespace)
+        {
+            self.amend(sequence, |draft| draft.schema.namespace = namespace);
+        }
+        let altered = self.save(env, Some(&topic), draft).await?;
+        self.drop_users(env, &topic, &altered, cascades)?;
+        self.check_rows(&self.edited(env), &topic, &altered).await?;
+        self.check_sinks(env, &topic, cascades).await?;
+        for action in actions {
+            let catalog = self.edited(env).catalog;
+            let now = |oid| catalog.by_oid(oid).ok_or_else(|| query::changed(&topic));
+            match action {
+                Alteration::AddKey(key) => self.add_key(env, now(topic.oid())?, key).await?,
+                Alteration::SetSequence { column, options } => {
+                    let slot =
+                        column.as_ref().map(|name| Draft::of(&altered).slot_if_identity(name, true)).transpose()?;
+                    let sequence = slot.and_then(|slot| altered.schema.slots[slot].sequence).unwrap_or(topic.oid());
+                    self.alter_sequence(env, now(sequence)?, options).await?
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Fails if a row breaks a constraint that `new` has and `old` lacks.
     pub(super) async fn check_rows(&mut self, env: &Env, old: &Topic, new: &Topic) -> Result<()> {
-        for (sql, violation) in Draft::of(new).new_constraints(&old.schema) {
+        for (sql, violation) in Draft::of(new).new_constraints(&env.catalog.full_name(new).quoted(), &old.schema) {
             let parsed = dialect::parse(&sql, env.context.max_nesting)?;
             let [Statement::Query(query)] = &parsed.statements[..] else {
                 return Err(Error::internal("a constraint is not an expression"));

@@ -1,4 +1,4 @@
-//! What groups and sinks need of topics, and of each other.
+//! What views, groups and sinks need of topics, and of each other.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,13 +7,17 @@ use millrace_engine::TopicId;
 use millrace_types::{Result, SqlState};
 
 use super::Work;
-use crate::catalog::{Catalog, Edits, Group, Topic};
+use super::drop::{Doomed, described};
+use crate::catalog::{Catalog, Edits, Group, Oid, PUBLIC, PUBLIC_OID, Topic};
 use crate::query::{self, Env};
-use crate::session::Severity;
 use crate::sink::Plan;
 
-/// Fails if what the sink writes comes back to its source, through any chain of sinks.
-pub(super) fn check_cycle(catalog: &Catalog, group: &Group) -> Result<()> {
+/// Fails if it uses a temporary relation, or if what a sink writes comes back to its source, through any chain of sinks.
+pub(super) fn check_group(catalog: &Catalog, group: &Group) -> Result<()> {
+    if group.used().filter_map(|id| catalog.get(id)).any(|topic| catalog.namespace_of(topic).is_temporary()) {
+        let what = format!("a temporary relation in a {}", group.kind().noun());
+        return Err(millrace_types::Error::unsupported(what, "Use one that outlives the session."));
+    }
     let outputs = |group: &Group| Vec::from_iter(group.sink.iter().flat_map(|sink| sink.outputs()));
     let (mut reached, mut next) = (BTreeSet::new(), outputs(group));
     while let Some(topic) = next.pop() {
@@ -33,8 +37,33 @@ pub(super) fn check_cycle(catalog: &Catalog, group: &Group) -> Result<()> {
     Ok(())
 }
 
-/// At a commit: other transactions may have dropped topics, or made groups, since this one's statements ran.
-pub(super) fn check_groups(catalog: &Catalog, edits: &Edits) -> Result<()> {
+/// The tables of the groups and sinks that use it.
+pub(super) fn users<'a>(catalog: &'a Catalog, topic: &Topic) -> impl Iterator<Item = &'a Arc<Topic>> {
+    catalog.groups().filter(|table| table.group().used().any(|id| id == topic.id))
+}
+
+/// A view's, each as a relation and a slot.
+fn columns_read(entry: &Topic) -> impl Iterator<Item = (Oid, usize)> {
+    let bindings = entry.schema.view.iter().flat_map(|view| &view.names.bindings);
+    bindings.flat_map(|binding| binding.used.iter().filter_map(|slot| Some((binding.relation?, *slot))))
+}
+
+/// Other transactions may have dropped things, or made their dependents, since this one's statements ran. The
+/// controller checks the rest: that each entry has the others that it needs.
+pub(super) fn check_at_commit(catalog: &Catalog, edits: &Edits) -> Result<()> {
+    let has_public = catalog.namespace(PUBLIC).is_some();
+    for entry in catalog.entries().filter(|entry| entry.is_relation()) {
+        let is_lost = |(oid, slot): (Oid, usize)| {
+            let table = catalog.by_oid(oid).filter(|table| edits.touches(entry.id) || edits.touches(table.id));
+            table.is_some_and(|table| table.schema.slots.get(slot).is_none_or(|column| column.is_dropped))
+        };
+        let is_homeless = !has_public && entry.schema.namespace == PUBLIC_OID;
+        if is_homeless && (edits.touches(entry.id) || edits.topics().any(|it| it.schema.space.is_some()))
+            || columns_read(entry).any(is_lost)
+        {
+            return Err(query::changed(entry));
+        }
+    }
     for table in catalog.groups() {
         let (group, is_edited) = (table.group(), edits.touches(table.id));
         let is_lost = |id: TopicId| catalog.get(id).is_none() && (is_edited || edits.touches(id));
@@ -42,46 +71,40 @@ pub(super) fn check_groups(catalog: &Catalog, edits: &Edits) -> Result<()> {
             return Err(query::changed(table));
         }
         if is_edited {
-            check_cycle(catalog, group)?;
+            check_group(catalog, group)?;
         }
     }
     Ok(())
 }
 
 impl Work {
-    fn users(&self, env: &Env, topic: &Topic) -> Vec<Arc<Topic>> {
-        self.edited(env)
-            .catalog
-            .groups()
-            .filter(|table| table.group().used().any(|id| id == topic.id))
-            .cloned()
-            .collect()
-    }
-
-    /// Drops a group that stands in the way of `what`, or without CASCADE, fails.
-    fn cascade(&mut self, env: &Env, table: &Topic, what: &str, cascades: bool) -> Result<()> {
-        let group = format!("{} {}", table.group().kind().noun(), table.group().name);
-        if !cascades {
-            let error = SqlState::DEPENDENT_OBJECTS.error(format!("cannot {what} because {group} depends on it"));
-            return Err(error.with_hint("Change or drop that first. DROP … CASCADE drops it too."));
+    /// After an ALTER has dropped columns or identities: the views that read them, and the sequences that they own.
+    pub(super) fn drop_users(&mut self, env: &Env, old: &Topic, new: &Topic, cascades: bool) -> Result<()> {
+        for (slot, (before, column)) in old.schema.slots.iter().zip(&new.schema.slots).enumerate() {
+            let is_dropped = column.is_dropped && !before.is_dropped;
+            if !is_dropped && (before.identity.is_none() || column.sequence == before.sequence) {
+                continue;
+            }
+            let (env, place) = (self.edited(env), (old.oid(), slot));
+            let what = format!("column {} of {}", before.name, described(&env.catalog, new));
+            let mut doomed = Doomed::new(&env.catalog, Vec::new());
+            doomed.add(&what, |entry| {
+                entry.schema.sequence.as_ref().is_some_and(|sequence| sequence.owner == Some(place))
+                    || is_dropped && columns_read(entry).any(|read| read == place)
+            });
+            self.drop_doomed(&env, doomed, &format!("drop {what}"), cascades)?;
         }
-        env.notices.push(Severity::Notice, SqlState::SUCCESS.error(format!("drop cascades to {group}")));
-        self.drop_group(env, table);
         Ok(())
     }
 
-    pub(super) fn drop_dependents(&mut self, env: &Env, topic: &Topic, cascades: bool) -> Result<()> {
-        self.users(env, topic)
-            .iter()
-            .try_for_each(|table| self.cascade(env, table, &format!("drop {}", topic.name), cascades))
-    }
-
-    /// After an ALTER, each sink must mean what it meant in `before`.
+    /// After a change to `topic`, each sink must mean what it meant in `before`.
     pub(super) async fn check_sinks(&mut self, before: &Env, topic: &Topic, cascades: bool) -> Result<()> {
-        for table in self.users(before, topic).iter().filter(|table| table.group().sink.is_some()) {
-            let Ok(old) = Plan::new(before, table.group()).await.map(|plan| plan.uses) else { continue };
-            if !Plan::new(&self.edited(before), table.group()).await.is_ok_and(|new| new.uses == old) {
-                self.cascade(before, table, &format!("change {} in this way", topic.name), cascades)?;
+        for table in users(&before.catalog, topic).filter(|table| table.group().sink.is_some()) {
+            let (after, Ok(old)) = (self.edited(before), Plan::new(before, table.group()).await) else { continue };
+            if !Plan::new(&after, table.group()).await.is_ok_and(|new| new.uses == old.uses) {
+                let (what, mut doomed) = (described(&before.catalog, topic), Doomed::new(&after.catalog, Vec::new()));
+                doomed.add(&what, |entry| entry.id == table.id);
+                self.drop_doomed(&after, doomed, &format!("change {what} in this way"), cascades)?;
             }
         }
         Ok(())

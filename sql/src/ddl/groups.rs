@@ -96,8 +96,9 @@ impl Work {
         let mut group =
             Group { sink: new.statement.as_ref().map(|_| Default::default()), ..Group::new(new.name.clone(), topics) };
         self.set_group_options(env, &mut group, &new.options, true).await?;
-        if let Some(sql) = &new.statement {
-            self.set_statement(env, &mut group, sql).await?;
+        match &new.statement {
+            Some(sql) => self.set_statement(env, &mut group, sql).await?,
+            None => super::dependents::check_group(&env.catalog, &group)?,
         }
         let starts = self.offsets_at(env, &group, &new.start, None).await?;
         let mut draft = Draft::internal(env, group.table_name(), progress::schema());

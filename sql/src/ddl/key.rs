@@ -4,12 +4,12 @@ use millrace_engine::controller::Cleanup;
 use millrace_types::{Error, Result, Scalar, SqlState};
 
 use super::Draft;
-use crate::catalog::Topic;
+use crate::catalog::{Catalog, Topic};
 use crate::dialect::KeySpec;
 
 impl Draft {
     /// Makes it a table, if there is a key. A UNIQUE over the primary key's columns adds nothing.
-    pub fn set_key(&mut self, keys: &[KeySpec]) -> Result<()> {
+    pub fn set_key(&mut self, catalog: &Catalog, keys: &[KeySpec]) -> Result<()> {
         let Some(key) = keys.iter().find(|key| key.is_primary).or(keys.first()) else { return Ok(()) };
         if keys.iter().filter(|key| key.is_primary).count() > 1 {
             let message = format!("multiple primary keys for table \"{}\" are not allowed", self.stored.name);
@@ -37,8 +37,11 @@ impl Draft {
                 return Err(Error::unsupported(format!("a key of type {}", column.ty), "Use text."));
             }
         }
-        let suffix = if key.is_primary { "pkey".into() } else { format!("{}_key", key.columns.join("_")) };
-        self.schema.unique = Some(key.name.clone().unwrap_or_else(|| format!("{}_{suffix}", self.stored.name)));
+        self.schema.unique = Some(match &key.name {
+            Some(name) => self.check_free(catalog, name).map(|()| name.clone())?,
+            None if key.is_primary => self.choose_name(catalog, &[], "pkey"),
+            None => self.choose_name(catalog, &self.schema.key_names(), "key"),
+        });
         (self.schema.is_primary, self.stored.config.cleanup) = (key.is_primary, Cleanup::Compact);
         Ok(())
     }

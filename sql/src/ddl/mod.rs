@@ -2,22 +2,34 @@
 //! edits to the controller.
 
 mod alter;
+mod columns;
+mod comment;
+mod create;
 mod dependents;
+mod drop;
 mod groups;
+mod indexes;
 mod key;
+mod names;
+mod namespaces;
+mod rewrite;
+mod sequences;
 mod sinks;
+mod temporary;
+mod truncate;
+mod views;
 
 use std::sync::Arc;
 
-use alter::Draft;
 pub use groups::group_arguments;
-use millrace_engine::LogId;
-use millrace_engine::controller::{self, Reservation};
+use millrace_engine::controller::{self, Reservation, TopicConfig};
 use millrace_engine::txn::Acks;
 use millrace_types::{Error, Result, SqlState};
+use rewrite::Rewrite;
+pub use temporary::Temporaries;
 
-use crate::catalog::{Catalog, Edits, INTERNAL, PUBLIC, Schema, Topic, options};
-use crate::dialect::{Ddl, Definition, Name};
+use crate::catalog::{Catalog, Edits, Schema, Topic, options};
+use crate::dialect::{Ddl, Noun, SequenceOption};
 use crate::error::ToSql;
 use crate::groups::Acked;
 use crate::producers::Produced;
@@ -34,6 +46,7 @@ pub struct Work {
     /// Set by the first write of a session that has a producer's name.
     pub produced: Option<Produced>,
     pub acked: Vec<Acked>,
+    rewrites: Vec<Rewrite>,
 }
 
 /// Turns an error into a notice, under IF EXISTS or IF NOT EXISTS.
@@ -41,84 +54,59 @@ fn skip_if(env: &Env, is_allowed: bool, error: Error) -> Result<()> {
     if !is_allowed {
         return Err(error);
     }
-    env.notices.push(Severity::Notice, SqlState::SUCCESS.error(format!("{error}, skipping")));
+    let state = if error.message.ends_with("already exists") { error.state } else { SqlState::SUCCESS };
+    env.notices.push(Severity::Notice, state.error(format!("{error}, skipping")));
     Ok(())
 }
 
-fn already_exists(name: &str) -> Error {
-    SqlState::DUPLICATE_TABLE.error(format!("relation \"{name}\" already exists"))
-}
-
-fn check_name(name: &str) -> Result<String> {
-    match name.starts_with(INTERNAL) {
-        true => Err(SqlState::RESERVED_NAME.error(format!("names that start with \"{INTERNAL}\" are reserved"))),
-        false => Ok(name.to_owned()),
-    }
+fn notify(env: &Env, message: impl Into<String>) {
+    env.notices.push(Severity::Notice, SqlState::SUCCESS.error(message));
 }
 
 impl Work {
+    pub fn new(writes: Writes) -> Self {
+        let (edits, reservations, acked, rewrites) = Default::default();
+        Self { writes, edits, reservations, produced: None, acked, rewrites }
+    }
+
     /// Returns the command tag.
     pub async fn run(&mut self, env: Env, ddl: &Ddl) -> Result<String> {
         match ddl {
-            Ddl::Create { noun, name, if_not_exists, definition } => {
-                match env.catalog.find(name) {
-                    Some(_) => skip_if(&env, *if_not_exists, already_exists(&name.name))?,
-                    None => self.create(&env, name, definition).await.map(drop)?,
-                }
-                Ok(format!("CREATE {noun}"))
+            Ddl::Create { noun, name, if_not_exists, creation } => {
+                Box::pin(self.run_create(&env, *noun, name, *if_not_exists, creation)).await
             }
+            Ddl::CreateIndex(index) => self.create_index(&env, index).await.map(|()| "CREATE INDEX".into()),
             Ddl::Alter { noun, name, if_exists, actions, cascades } => {
-                match env.catalog.topic(name) {
-                    Ok(topic) => {
-                        self.alter(env.clone(), topic.clone(), actions).await?;
-                        self.check_sinks(&env, &topic, *cascades).await?
-                    }
-                    Err(error) => skip_if(&env, *if_exists && error.state == SqlState::UNDEFINED_TABLE, error)?,
+                let found = match names::find(&env.catalog, *noun, name) {
+                    // ALTER TABLE serves for every kind of relation.
+                    Err(_) if let (Noun::Table, Some(it)) = (noun, env.catalog.relation(name)) => Ok(it.clone()),
+                    found => found,
+                };
+                match (noun, found) {
+                    (Noun::Schema, _) => self.alter_namespace(&env, &name.name, actions)?,
+                    (_, Err(error)) => skip_if(&env, *if_exists && names::is_absence(&error), error)?,
+                    (Noun::Index, Ok(table)) => self.alter_index(&env, &table, &name.name, actions)?,
+                    (_, Ok(relation)) => Box::pin(self.alter(&env, relation, actions, *cascades)).await?,
                 }
-                Ok(format!("ALTER {noun}"))
+                Ok(noun.tag("ALTER"))
             }
             Ddl::Drop { noun, names, if_exists, cascades } => {
-                for name in names {
-                    match env.catalog.topic(name) {
-                        Ok(topic) => {
-                            self.drop_dependents(&env, &topic, *cascades)?;
-                            self.edits.put(topic.id, Some(&topic), None)
-                        }
-                        Err(error) => skip_if(&env, *if_exists && error.state == SqlState::UNDEFINED_TABLE, error)?,
-                    }
-                }
-                Ok(format!("DROP {noun}"))
+                self.run_drop(&env, *noun, names, *if_exists, *cascades).await.map(|()| noun.tag("DROP"))
+            }
+            Ddl::Comment { noun, name, column, text } => {
+                self.comment(&env, *noun, name, column.as_deref(), text.clone()).await.map(|()| "COMMENT".into())
             }
             Ddl::Group(kind, ddl) => Box::pin(self.run_group(env, *kind, ddl)).await,
-            Ddl::Truncate(names) => self.truncate(&env, names).await.map(|_| "TRUNCATE TABLE".into()),
-            Ddl::DeleteAll(name) => Ok(format!("DELETE {}", self.truncate(&env, std::slice::from_ref(name)).await?)),
-        }
-    }
-
-    async fn create(&mut self, env: &Env, name: &Name, definition: &Definition) -> Result<Arc<Topic>> {
-        let Definition { columns, checks, keys, options } = definition;
-        match name.schema.as_deref() {
-            _ if env.catalog.looks_in(name, PUBLIC) => {}
-            None => return Err(SqlState::INVALID_SCHEMA_NAME.error("no schema has been selected to create in")),
-            Some(schema @ ("sys" | "pg_catalog" | "information_schema")) => {
-                return Err(SqlState::INSUFFICIENT_PRIVILEGE.error(format!("permission denied for schema {schema}")));
+            Ddl::Truncate { names, restarts } => {
+                let topics = names.iter().map(|name| env.catalog.topic(name)).collect::<Result<Vec<_>>>()?;
+                self.truncate(&env, &topics).await?;
+                for topic in topics.iter().filter(|_| *restarts) {
+                    self.restart_owned(&env, topic).await?;
+                }
+                Ok("TRUNCATE TABLE".into())
             }
-            Some(schema) => {
-                return Err(SqlState::INVALID_SCHEMA_NAME.error(format!("schema \"{schema}\" does not exist")));
-            }
+            Ddl::DeleteAll(name) => Ok(format!("DELETE {}", self.truncate(&env, &[env.catalog.target(name)?]).await?)),
         }
-        let config = options::defaults(&env.catalog.committed.metadata);
-        let stored = controller::Topic { name: check_name(&name.name)?, config, ..Default::default() };
-        let mut draft = Draft { stored, schema: Schema::default() };
-        columns.iter().try_for_each(|column| draft.add_column(env, column).map(drop))?;
-        columns
-            .iter()
-            .flat_map(|column| &column.checks)
-            .chain(checks)
-            .try_for_each(|check| draft.add_check(env, check))?;
-        draft.set_key(keys)?;
-        draft.set_options(env, options)?;
-        self.add(env, draft).await
     }
 
     /// `env` with what this transaction has changed so far.
@@ -126,48 +114,39 @@ impl Work {
         Env { catalog: Catalog { edits: self.edits.clone(), ..env.catalog.clone() }, ..env.clone() }
     }
 
+    /// Gives it an id, and makes the sequences that its columns ask for.
     async fn add(&mut self, env: &Env, mut draft: Draft) -> Result<Arc<Topic>> {
         let reservation =
             env.database.engine.reserve_topic(draft.stored.config.clone(), env.settings.patience).await.sql()?;
         draft.stored.id = reservation.id;
-        let topic = draft.numbered(env).await?;
-        self.edits.put(topic.id, None, Some(topic.clone()));
         self.reservations.push(reservation);
+        self.save(env, None, draft).await
+    }
+
+    /// For a draft that may have new parts.
+    async fn save(&mut self, env: &Env, old: Option<&Topic>, mut draft: Draft) -> Result<Arc<Topic>> {
+        let count = draft.schema.missing_oids().map(|(_, count)| count).sum();
+        draft.schema.give_oids(env.database.oids.take(env, count).await?);
+        for (slot, options) in std::mem::take(&mut draft.counted) {
+            draft.schema.slots[slot].sequence = Some(Box::pin(self.add_owned(env, &draft, slot, &options)).await?);
+        }
+        let topic = draft.finish();
+        self.edits.put(topic.id, old, Some(topic.clone()));
         Ok(topic)
     }
 
-    /// Moves each partition's start to its end, at a moment when no other transaction has rows on both sides.
-    /// Returns how many rows that removes.
-    async fn truncate(&mut self, env: &Env, names: &[Name]) -> Result<u64> {
-        let topics = names.iter().map(|name| env.catalog.topic(name)).collect::<Result<Vec<_>>>()?;
-        let (engine, ids) = (&env.database.engine, topics.iter().map(|topic| topic.id).collect::<Vec<_>>());
-        for table in topics.iter().filter(|topic| topic.is_table()) {
-            self.writes.lock_whole(env, table).await?;
-        }
-        if ids.iter().any(|id| self.writes.touches(*id)) {
-            self.writes.publish().await?;
-        }
-        let logs: Vec<LogId> = topics.iter().flat_map(|topic| topic.logs()).collect();
-        let quiet = engine.quiet_snapshot(&logs, self.writes.reader());
-        let quiet = tokio::time::timeout(env.settings.lock_timeout(), quiet).await.map_err(|_| {
-            let error = SqlState::LOCK_NOT_AVAILABLE.error("could not truncate: another transaction is still writing");
-            error.with_hint("The wait is lock_timeout, or unavailable_timeout if that is 0.")
-        })?;
-        let mut views = quiet.sql()?.views.into_iter();
-        // This flushes the rows below the cut, so that a power cut cannot bring the logs' ends back before it.
-        engine.close_segments(&logs, env.settings.patience).await.sql()?;
-        let mut removed = 0;
-        for topic in topics {
-            let mut draft = Draft::of(&topic);
-            draft.stored.truncated.clear();
-            for mut view in views.by_ref().take(topic.config.partitions as usize) {
-                view.hide_truncated(&topic);
-                removed += view.count(view.start_offset..view.end_offset);
-                draft.stored.truncated.push(view.end_offset);
-            }
-            self.edits.put(topic.id, Some(&topic), Some(draft.finish()));
-        }
-        Ok(removed)
+    /// For a change that adds no part.
+    fn amend(&mut self, old: &Topic, change: impl FnOnce(&mut Draft)) {
+        let mut draft = Draft::of(old);
+        change(&mut draft);
+        self.edits.put(old.id, Some(old), Some(draft.finish()));
+    }
+
+    /// Puts a new entry, with no rows and no counter, in the place of `old`. It keeps the OIDs.
+    async fn replace(&mut self, env: &Env, old: &Topic, mut draft: Draft) -> Result<Arc<Topic>> {
+        draft.stored = controller::Topic { name: draft.stored.name, config: draft.stored.config, ..Default::default() };
+        self.edits.put(old.id, Some(old), None);
+        self.add(env, draft).await
     }
 
     /// Commits everything, and returns the batches that RETURNING asked about. Never drop this future.
@@ -175,6 +154,9 @@ impl Work {
     /// A commit that adds a constraint keeps the topic's other commits out while it checks the rows once more. Those
     /// that waited then see the constraint, and fail.
     pub async fn commit(mut self, env: &Env, acks: Acks) -> Result<Sent> {
+        if env.catalog.temporary.is_some() {
+            Box::pin(self.before_commit(env)).await?;
+        }
         let Some(produced) = self.produced.take() else { return self.commit_checked(env, acks).await };
         let commit = async {
             produced.record(env, &mut self.writes).await?;
@@ -191,10 +173,14 @@ impl Work {
         let (tightened, mut changes): (Vec<_>, _) = (tightened.collect(), self.edits.changes());
         self.writes.check_topics(committed, &self.edits)?;
         if !changes.is_empty() {
-            dependents::check_groups(&self.edited(env).catalog, &self.edits)?;
+            dependents::check_at_commit(&self.edited(env).catalog, &self.edits)?;
         }
-        if !tightened.is_empty() {
+        self.rewrites.retain(|rewrite| rewrite.stands(&self.edits));
+        if !tightened.is_empty() || !self.rewrites.is_empty() {
             Box::pin(self.writes.prepare(std::mem::take(&mut changes))).await?;
+        }
+        for rewrite in std::mem::take(&mut self.rewrites) {
+            Box::pin(self.finish_rewrite(env, &rewrite)).await?;
         }
         for (old, new) in &tightened {
             Box::pin(self.check_rows(env, old, new)).await?;
@@ -203,21 +189,29 @@ impl Work {
     }
 }
 
+/// An entry being defined.
+pub struct Draft {
+    pub stored: controller::Topic,
+    pub schema: Schema,
+    /// The slots that have yet to get their sequences.
+    counted: Vec<(usize, Vec<SequenceOption>)>,
+}
+
 impl Draft {
+    fn new(name: String, config: TopicConfig, schema: Schema) -> Self {
+        Self { stored: controller::Topic { name, config, ..Default::default() }, schema, counted: Vec::new() }
+    }
+
     fn internal(env: &Env, name: String, schema: Schema) -> Self {
-        let config = options::internal(&env.catalog.committed.metadata);
-        Self { stored: controller::Topic { name, config, ..Default::default() }, schema }
+        Self::new(name, options::internal(&env.catalog.committed.metadata), schema)
+    }
+
+    fn without_rows(name: &str, schema: Schema) -> Self {
+        Self::new(name.to_owned(), TopicConfig { partitions: 0, ..TopicConfig::default() }, schema)
     }
 
     fn of(topic: &Topic) -> Self {
-        Self { stored: controller::Topic::clone(&topic.stored), schema: topic.schema.clone() }
-    }
-
-    /// Finishes one that may have new parts.
-    async fn numbered(mut self, env: &Env) -> Result<Arc<Topic>> {
-        let count = self.schema.missing_oids().map(|(_, count)| count).sum();
-        self.schema.give_oids(env.database.oids.take(env, count).await?);
-        Ok(self.finish())
+        Self { stored: controller::Topic::clone(&topic.stored), schema: topic.schema.clone(), counted: Vec::new() }
     }
 
     fn finish(mut self) -> Arc<Topic> {

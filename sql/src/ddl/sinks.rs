@@ -31,9 +31,8 @@ impl Work {
             if let Some(sink) = &mut group.sink {
                 (sink.target, sink.joined, sink.names) = (plan.uses.target, plan.uses.joined, plan.names);
             }
-            super::dependents::check_cycle(&self.edited(env).catalog, group)?;
         }
-        Ok(())
+        super::dependents::check_group(&self.edited(env).catalog, group)
     }
 
     /// False if the option is not one that only sinks have.
@@ -84,7 +83,11 @@ impl Work {
         let name = dialect::parse_name(text).map_err(|_| invalid("dead_letter takes a topic's name"))?;
         match env.catalog.find(&name) {
             Some(_) => Ok(env.catalog.topic(&name)?.id),
-            None => Ok(self.create(env, &name, &sink::dead_letter_definition()).await?.id),
+            None => {
+                let namespace = self.home(env, &name).await?;
+                super::names::check_free(&env.catalog, namespace, &name.name)?;
+                Ok(self.create(env, (namespace, &name.name), &sink::dead_letter_definition()).await?.id)
+            }
         }
     }
 

@@ -1,91 +1,174 @@
-//! CREATE, ALTER, DROP and TRUNCATE of topics.
+//! The choice of DDL statement, and CREATE TABLE.
 
+use datafusion::sql::sqlparser::ast::{Query, SelectInto, SetExpr};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::tokenizer::Token;
-use millrace_types::{Error, Result, SqlState};
+use millrace_types::{Error, Result, Scalar, SqlState};
 
+use super::definition::*;
 use super::parser::{Parser, unknown_statement};
-use super::{Alteration, CheckSpec, ColumnSpec, Ddl, Definition, KeySpec, TopicOption};
+use super::{Name, Statement, normalize_name};
 
-const OTHER_OBJECTS: &str = "aggregate cast collation database default domain extension foreign function global \
-    group index local materialized node operator or policy procedure publication recursive role rule schema sequence \
-    server source statistics subscription system tablespace temp temporary trigger type unique unlogged user view";
+const OTHER_OBJECTS: &str = "aggregate cast collation constraint database default domain extension foreign function \
+    group materialized node operator policy procedure publication recursive role rule server source statistics \
+    subscription system tablespace trigger type user";
 
-const OTHER_CONSTRAINTS: &str = "references foreign generated collate like";
+const SERIALS: [(&str, Scalar); 3] =
+    [("smallserial serial2", Scalar::Int2), ("serial serial4", Scalar::Int4), ("bigserial serial8", Scalar::Int8)];
+
+const LIKE_PARTS: [&str; 9] =
+    ["comments", "compression", "constraints", "defaults", "generated", "identity", "indexes", "statistics", "storage"];
+
+pub fn temporary_if(is_temporary: bool, name: Name) -> Result<Name> {
+    match name.schema.as_deref() {
+        _ if !is_temporary => Ok(name),
+        None | Some(PG_TEMP) => Ok(Name { schema: Some(PG_TEMP.into()), ..name }),
+        _ => Err(SqlState::INVALID_TABLE_DEFINITION.error("cannot create temporary relation in non-temporary schema")),
+    }
+}
+
+fn take_into(body: &mut SetExpr) -> Option<SelectInto> {
+    match body {
+        SetExpr::Select(select) => select.into.take(),
+        SetExpr::SetOperation { left, .. } => take_into(left),
+        SetExpr::Query(query) => take_into(&mut query.body),
+        _ => None,
+    }
+}
+
+/// `SELECT … INTO` is a CREATE TABLE AS.
+pub fn query_statement(mut query: Box<Query>) -> Result<Statement> {
+    let Some(into) = take_into(&mut query.body) else { return Ok(Statement::Query(query)) };
+    let name = temporary_if(into.temporary, normalize_name(&into.name)?)?;
+    let creation = Creation::TableAs { definition: Definition::default(), columns: Vec::new(), query, with_data: true };
+    Ok(Statement::Ddl(Ddl::Create { noun: Noun::Table, name, if_not_exists: false, creation: Box::new(creation) }))
+}
 
 impl Parser<'_> {
     pub fn ddl(&mut self, verb: &str) -> Result<Ddl> {
-        if verb != "truncate"
-            && let Some(ddl) = self.group_ddl(verb)?
-        {
-            return Ok(ddl);
+        match verb {
+            "truncate" => {
+                self.eat_any(&["topic", "table"]);
+                let names = self.list(|parser| {
+                    parser.eat("only");
+                    parser.name()
+                })?;
+                let restarts = self.eat_any(&["restart identity", "continue identity"]) == Some("restart identity");
+                self.cascades();
+                Ok(Ddl::Truncate { names, restarts })
+            }
+            "comment" => self.comment(),
+            _ if let Some(ddl) = self.group_ddl(verb)? => Ok(ddl),
+            "create" => self.create(),
+            "alter" => self.alter(),
+            _ => {
+                let noun = self.noun(verb)?;
+                _ = noun == Noun::Index && self.eat("concurrently");
+                let (if_exists, names) = (self.eat("if exists"), self.list(|parser| parser.name_of(noun))?);
+                Ok(Ddl::Drop { noun, names, if_exists, cascades: self.cascades() })
+            }
         }
-        let noun = self.eat_any(&["TOPIC", "TABLE"]);
-        if verb == "truncate" {
-            self.eat("only");
-            let names = self.list(Self::name)?;
-            self.eat_any(&["restart identity", "continue identity"]);
-            self.cascades();
-            return Ok(Ddl::Truncate(names));
+    }
+
+    pub fn noun(&mut self, verb: &str) -> Result<Noun> {
+        match Noun::ALL.into_iter().find(|noun| self.eat(noun.word())) {
+            None if self.sees_any(OTHER_OBJECTS) => Err(unknown_statement(&format!("{verb} {}", self.peek()))),
+            noun => noun.ok_or_else(|| self.unexpected()),
         }
-        let Some(noun) = noun else {
-            let is_known = self.sees_any(OTHER_OBJECTS);
-            return Err(if is_known {
-                unknown_statement(&format!("{verb} {}", self.peek()))
-            } else {
-                self.unexpected()
-            });
-        };
-        if verb == "create" {
-            return self.create(noun);
-        }
-        let if_exists = self.eat("if exists");
-        if verb == "drop" {
-            let names = self.list(Self::name)?;
-            return Ok(Ddl::Drop { noun, names, if_exists, cascades: self.cascades() });
-        }
-        self.eat("only");
-        let (name, mut cascades) = (self.name()?, false);
-        let actions = self.list(|parser| parser.alteration(&mut cascades))?;
-        Ok(Ddl::Alter { noun, name, if_exists, actions, cascades })
+    }
+
+    pub fn name_of(&mut self, noun: Noun) -> Result<Name> {
+        if noun == Noun::Schema { Ok(Name { schema: None, name: self.identifier()? }) } else { self.name() }
     }
 
     pub fn cascades(&mut self) -> bool {
         self.eat_any(&["cascade", "restrict"]) == Some("cascade")
     }
 
-    fn create(&mut self, noun: &'static str) -> Result<Ddl> {
-        let (if_not_exists, name) = (self.eat("if not exists"), self.name()?);
-        let mut definition = Definition::default();
-        if self.eat_token(Token::LParen) {
+    fn create(&mut self) -> Result<Ddl> {
+        const TEMPORARY: [&str; 6] =
+            ["temp", "temporary", "local temp", "local temporary", "global temp", "global temporary"];
+        if self.sees("unique index") {
+            return Err(Error::unsupported("a unique index", "A table's one unique constraint is its primary key."));
+        }
+        let (replaces, is_temporary) = (self.eat("or replace"), self.eat_any(&TEMPORARY).is_some());
+        _ = !is_temporary && self.eat("unlogged");
+        let (unexpected, noun) = (self.unexpected(), self.noun("create")?);
+        if replaces && noun != Noun::View || is_temporary && matches!(noun, Noun::Index | Noun::Schema) {
+            return Err(unexpected);
+        }
+        if noun == Noun::Index {
+            return self.index().map(|index| Ddl::CreateIndex(Box::new(index)));
+        }
+        let if_not_exists = noun != Noun::View && self.eat("if not exists");
+        let (name, creation) = match noun {
+            Noun::Schema => self.schema()?,
+            Noun::View => (self.name()?, self.view(replaces)?),
+            Noun::Sequence => (self.name()?, Creation::Sequence(self.sequence_options()?)),
+            _ => (self.name()?, self.table()?),
+        };
+        Ok(Ddl::Create { noun, name: temporary_if(is_temporary, name)?, if_not_exists, creation: Box::new(creation) })
+    }
+
+    fn table(&mut self) -> Result<Creation> {
+        let (mut definition, mut columns) = (Definition::default(), Vec::new());
+        let lists_names = matches!(self.tokens.peek_nth_token_ref(2).token, Token::Comma | Token::RParen)
+            && matches!(self.tokens.peek_nth_token_ref(1).token, Token::Word(_));
+        let is_defined = !lists_names && self.eat_token(Token::LParen);
+        if is_defined {
             if *self.peek() != Token::RParen {
-                let Definition { columns, checks, keys, .. } = &mut definition;
-                self.list(|parser| match parser.constraint(None, checks, keys)? {
-                    true => Ok(()),
-                    false => parser.column(keys).map(|column| columns.push(column)),
-                })?;
+                self.list(|parser| parser.element(&mut definition))?;
             }
             self.expect_token(Token::RParen)?;
-        } else if !self.sees_any("as with") {
-            return Err(self.unexpected());
+        } else {
+            columns = self.optional_list(Self::identifier)?;
         }
+        self.eat_any(&["using heap", "without oids"]);
         definition.options = if self.eat("with") { self.topic_options(true)? } else { Vec::new() };
-        if self.sees_any("as inherits partition tablespace using") {
-            let hint = "Create the topic with its columns, then fill it with INSERT … SELECT.";
-            return Err(Error::unsupported(format!("CREATE {noun} … {}", self.peek()), hint));
+        definition.on_commit = match self.eat("on commit") {
+            false => None,
+            true if self.eat("preserve rows") => Some(OnCommit::PreserveRows),
+            true if self.eat("delete rows") => Some(OnCommit::DeleteRows),
+            true => self.expect("drop").map(|()| Some(OnCommit::Drop))?,
+        };
+        if self.sees_any("inherits partition tablespace using of") || self.sees("as execute") {
+            return Err(Error::unsupported(format!("CREATE TABLE … {}", self.peek()), "Leave the clause out."));
         }
-        Ok(Ddl::Create { noun, name, if_not_exists, definition })
+        if is_defined {
+            return Ok(Creation::Table(definition));
+        }
+        let query = self.expect("as").and_then(|()| self.query())?;
+        let with_data = self.eat_any(&["with data", "with no data"]) != Some("with no data");
+        Ok(Creation::TableAs { definition, columns, query, with_data })
+    }
+
+    fn element(&mut self, Definition { columns, checks, keys, .. }: &mut Definition) -> Result<()> {
+        if self.eat("like") {
+            let (name, mut included) = (self.name()?, Vec::new());
+            while let Some(verb) = self.eat_any(&["including", "excluding"]) {
+                let parts = match self.eat("all") {
+                    true => LIKE_PARTS.to_vec(),
+                    false => vec![self.eat_any(&LIKE_PARTS).ok_or_else(|| self.unexpected())?],
+                };
+                included.retain(|part| !parts.contains(part));
+                included.extend(parts.into_iter().filter(|_| verb == "including"));
+            }
+            columns.push(Element::Like(name, included));
+        } else if !self.constraint(None, checks, keys)? {
+            columns.push(Element::Column(self.column(keys)?));
+        }
+        Ok(())
     }
 
     /// Reads a constraint, of the table or of one `column`, and says whether one came next.
-    fn constraint(
+    pub fn constraint(
         &mut self,
         column: Option<&str>,
         checks: &mut Vec<CheckSpec>,
         keys: &mut Vec<KeySpec>,
     ) -> Result<bool> {
         let name = if self.eat("constraint") { Some(self.identifier()?) } else { None };
-        if self.sees_any(OTHER_CONSTRAINTS) || self.sees("initially deferred") {
+        if self.sees_any("references foreign collate") || self.sees("initially deferred") {
             let what = self.peek().to_string().to_uppercase();
             return Err(Error::unsupported(
                 what,
@@ -119,23 +202,31 @@ impl Parser<'_> {
         self.expr_text(PostgreSqlDialect {}.prec_value(Precedence::Is))
     }
 
-    fn column(&mut self, keys: &mut Vec<KeySpec>) -> Result<ColumnSpec> {
-        let (name, ty) = (self.identifier()?, self.data_type()?);
-        let (mut not_null, mut default, mut checks) = (None, None, Vec::new());
-        let conflict = |what: &str| SqlState::SYNTAX_ERROR.error(format!("{what} for column \"{name}\""));
+    pub fn column(&mut self, keys: &mut Vec<KeySpec>) -> Result<ColumnSpec> {
+        let name = self.identifier()?;
+        let serial = SERIALS.into_iter().find(|(words, _)| words.split(' ').any(|word| self.eat(word)));
+        let ty = serial.map_or_else(|| self.data_type(), |(_, scalar)| Ok(scalar.into()))?;
+        let mut column = ColumnSpec { counted: serial.map(|_| Counted::default()), ..ColumnSpec::new(&name, ty) };
+        let conflict = |what: &str| Err(SqlState::SYNTAX_ERROR.error(format!("{what} for column \"{name}\"")));
+        let mut nullness = Vec::new();
         loop {
-            if self.constraint(Some(&name), &mut checks, keys)? {
+            if self.constraint(Some(&name), &mut column.checks, keys)? {
                 continue;
             }
-            if let Some(words) = self.eat_any(&["not null", "null"]) {
-                if *not_null.get_or_insert(words != "null") != (words != "null") {
-                    return Err(conflict("conflicting NULL/NOT NULL declarations"));
+            match self.eat_any(&["not null", "null", "default", "generated"]) {
+                None => break,
+                Some("default" | "generated") if column.default.is_some() || column.counted.is_some() => {
+                    return conflict("multiple default values specified");
                 }
-            } else if !self.eat("default") {
-                return Ok(ColumnSpec { name, ty, not_null: not_null.unwrap_or(false), default, checks });
-            } else if default.replace(self.default_text()?).is_some() {
-                return Err(conflict("multiple default values specified"));
+                Some("default") => column.default = Some(self.default_text()?),
+                Some("generated") => column.counted = Some(self.identity()?),
+                Some(words) => nullness.push(words),
             }
+        }
+        column.not_null = nullness.contains(&"not null") || column.counted.is_some();
+        match column.not_null && nullness.contains(&"null") {
+            true => conflict("conflicting NULL/NOT NULL declarations"),
+            false => Ok(column),
         }
     }
 
@@ -152,58 +243,5 @@ impl Parser<'_> {
             };
             Ok((name, value))
         })
-    }
-
-    fn alteration(&mut self, cascades: &mut bool) -> Result<Alteration> {
-        if self.sees_any("owner enable disable attach detach validate cluster replica") || self.sees("set schema") {
-            return Err(unknown_statement(&format!("ALTER TOPIC … {}", self.peek())));
-        }
-        let verb = self.eat_any(&["add", "drop constraint", "drop", "rename to", "rename", "alter", "set", "reset"]);
-        if matches!(verb, Some("add" | "drop" | "rename" | "alter")) {
-            self.eat("column");
-        }
-        let alteration = match verb.ok_or_else(|| self.unexpected())? {
-            "add" => self.addition()?,
-            "drop constraint" => Alteration::DropCheck { if_exists: self.eat("if exists"), name: self.identifier()? },
-            "drop" => Alteration::DropColumn { if_exists: self.eat("if exists"), name: self.identifier()? },
-            "rename to" => Alteration::Rename(self.identifier()?),
-            "rename" => Alteration::RenameColumn {
-                from: self.identifier()?,
-                to: self.expect("to").and_then(|()| self.identifier())?,
-            },
-            "alter" => self.column_alteration()?,
-            verb => Alteration::SetOptions(self.topic_options(verb == "set")?),
-        };
-        if matches!(alteration, Alteration::DropCheck { .. } | Alteration::DropColumn { .. }) {
-            *cascades |= self.cascades();
-        }
-        Ok(alteration)
-    }
-
-    fn addition(&mut self) -> Result<Alteration> {
-        let (mut checks, mut keys) = (Vec::new(), Vec::new());
-        let addition = match self.constraint(None, &mut checks, &mut keys)? {
-            true => checks.pop().map(Alteration::AddCheck),
-            false => Some(Alteration::AddColumn {
-                if_not_exists: self.eat("if not exists"),
-                column: self.column(&mut keys)?,
-            }),
-        };
-        let hint = "Create a table with the key, and fill it with INSERT … SELECT.";
-        addition.filter(|_| keys.is_empty()).ok_or_else(|| Error::unsupported("adding a PRIMARY KEY or UNIQUE", hint))
-    }
-
-    fn column_alteration(&mut self) -> Result<Alteration> {
-        let column = self.identifier()?;
-        match self.eat_any(&["set default", "drop default", "set not null", "drop not null"]) {
-            Some("set default") => Ok(Alteration::SetDefault { column, sql: Some(self.expr_text(0)?) }),
-            Some("drop default") => Ok(Alteration::SetDefault { column, sql: None }),
-            Some(words) => Ok(Alteration::SetNotNull { column, not_null: words == "set not null" }),
-            None if self.sees_any("type set add drop") => Err(Error::unsupported(
-                "this change to a column",
-                "To change a type, add a new column and drop the old one.",
-            )),
-            None => Err(self.unexpected()),
-        }
     }
 }

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use millrace_types::{Error, Result, SqlState};
 
 use super::parser::Parser;
-use super::{Assignment, ConflictTarget, Insert, Modify, OnConflict, Statement};
+use super::{Assignment, ConflictTarget, Insert, Modify, OnConflict, Overriding, Statement};
 use crate::error::ToSql;
 
 /// sqlparser reads `DEFAULT` as a column's name.
@@ -46,14 +46,25 @@ impl Parser<'_> {
         let topic = self.name()?;
         let alias = if self.eat("as") { Some(self.identifier()?) } else { None };
         let columns = if self.sees_query(1) { Vec::new() } else { self.optional_list(Self::identifier)? };
-        if self.sees("overriding") {
-            return Err(Error::unsupported("INSERT … OVERRIDING", "Leave the clause out."));
-        }
+        let overriding = match self.eat("overriding") {
+            false => None,
+            true if self.eat("user value") => Some(Overriding::User),
+            true => self.expect("system value").map(|()| Some(Overriding::System))?,
+        };
         let sequence = self.eat("sequence").then(|| self.expr()).transpose()?;
         let source = if self.eat("default values") { None } else { Some(self.query()?) };
         let on_conflict = self.eat("on conflict").then(|| self.on_conflict()).transpose()?;
         let returning = self.returning()?;
-        Ok(Statement::Insert(Box::new(Insert { topic, alias, columns, sequence, source, on_conflict, returning })))
+        Ok(Statement::Insert(Box::new(Insert {
+            topic,
+            alias,
+            columns,
+            overriding,
+            sequence,
+            source,
+            on_conflict,
+            returning,
+        })))
     }
 
     fn on_conflict(&mut self) -> Result<OnConflict> {

@@ -1,14 +1,17 @@
 //! The statement parser. Queries and expressions are sqlparser's, in its Postgres dialect. Every other statement is
 //! parsed here, on sqlparser's tokens, so that a clause that is not understood cannot be dropped in silence.
 
+mod alter;
 mod at;
 mod copy;
 mod ddl;
+mod definition;
 mod dml;
 mod grammar;
 mod groups;
 mod locking;
 mod nesting;
+mod objects;
 mod parser;
 mod row_values;
 mod session;
@@ -22,16 +25,23 @@ use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+pub use ddl::temporary_if;
+pub use definition::*;
 pub use dml::is_default;
 use grammar::Grammar;
 pub use groups::{AckScope, GroupAction, GroupDdl, GroupKind, NewGroup};
 use millrace_types::Result;
+pub use parser::{
+    MAX_NAME_BYTES, normalize, normalize_name, quote, quote_if_needed, select_from, select_list, select_where,
+};
 use parser::{Parser, Signs};
-pub use parser::{normalize, normalize_name, quote, select_from, select_list, select_where};
 pub use statement::*;
 pub use types::resolve_type;
 
 use crate::error::ToSql;
+
+/// The one role.
+pub const USER: &str = "millrace";
 
 #[derive(Debug, Default)]
 pub struct Parsed {

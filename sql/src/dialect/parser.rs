@@ -8,12 +8,12 @@ use datafusion::sql::sqlparser::parser::Parser as SqlParser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 use millrace_types::{Error, Result, SqlState, Type};
 
-use super::{Name, Statement, nesting, resolve_type, row_values};
+use super::{Name, Statement, ddl, nesting, resolve_type, row_values};
 use crate::error::ToSql;
 
-const MAX_NAME_BYTES: usize = 63;
+pub const MAX_NAME_BYTES: usize = 63;
 
-const OTHER_VERBS: &str = "call cluster comment do drain grant import listen load lock merge notify reassign \
+const OTHER_VERBS: &str = "call cluster do drain grant import listen load lock merge notify reassign \
                            rebalance refresh reindex revoke security";
 
 /// Words that Postgres does not take as a name unless they are quoted.
@@ -41,7 +41,7 @@ pub fn normalize_name(name: &ObjectName) -> Result<Name> {
 }
 
 /// There is one database, under any name, so a first part of three says nothing.
-fn qualified(mut parts: Vec<String>) -> Result<Name> {
+pub fn qualified(mut parts: Vec<String>) -> Result<Name> {
     match parts.pop() {
         Some(name) if parts.len() <= 2 => Ok(Name { schema: parts.pop(), name }),
         _ => Err(SqlState::SYNTAX_ERROR.error("improper qualified name (too many dotted names)")),
@@ -130,11 +130,15 @@ impl<'a> Parser<'a> {
     }
 
     pub fn name(&mut self) -> Result<Name> {
+        qualified(self.dotted()?)
+    }
+
+    pub fn dotted(&mut self) -> Result<Vec<String>> {
         let mut parts = vec![self.identifier()?];
         while self.eat_token(Token::Period) {
             parts.push(self.label()?);
         }
-        qualified(parts)
+        Ok(parts)
     }
 
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
@@ -191,11 +195,18 @@ impl<'a> Parser<'a> {
 
     /// The text of an expression, to be stored. Operators that bind no tighter than `precedence` end it.
     pub fn expr_text(&mut self, precedence: u8) -> Result<String> {
-        let start = self.tokens.peek_token_ref().span.start;
-        let expr = self.tokens.parse_subexpr(precedence).sql()?;
-        self.checked(expr)?;
-        let end = self.tokens.token_at(self.tokens.index().saturating_sub(1)).span.end;
-        Ok(self.sql.get(self.byte_of(start)..self.byte_of(end)).unwrap_or_default().to_owned())
+        self.text_of(|parser| parser.tokens.parse_subexpr(precedence).sql().and_then(|expr| parser.checked(expr)))
+    }
+
+    /// The text of what `parse` reads.
+    pub fn text_of<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<String> {
+        let start = self.byte_of(self.tokens.peek_token_ref().span.start);
+        parse(self)?;
+        let (last, next) = (self.tokens.token_at(self.tokens.index().saturating_sub(1)), self.tokens.peek_token_ref());
+        // A token that a rewrite has made has no place in the text.
+        let end = [last.span.end, next.span.start].into_iter().find(|location| location.line > 0);
+        let end = end.map_or(self.sql.len(), |location| self.byte_of(location));
+        Ok(self.sql.get(start..end).unwrap_or_default().trim_end().to_owned())
     }
 
     /// The text from here to the end of the statement, to be stored.
@@ -203,11 +214,10 @@ impl<'a> Parser<'a> {
         if self.is_at_end() {
             return Err(self.unexpected());
         }
-        let start = self.byte_of(self.tokens.peek_token_ref().span.start);
-        self.skip_statement();
-        let next = self.tokens.peek_token_ref();
-        let end = if next.token == Token::EOF { self.sql.len() } else { self.byte_of(next.span.start) };
-        Ok(self.sql.get(start..end).unwrap_or_default().trim_end().to_owned())
+        self.text_of(|parser| {
+            parser.skip_statement();
+            Ok(())
+        })
     }
 
     fn byte_of(&self, location: Location) -> usize {
@@ -258,7 +268,7 @@ impl<'a> Parser<'a> {
             return Ok(statement);
         }
         if self.sees_query(0) {
-            return self.query().map(Statement::Query);
+            return self.query().and_then(ddl::query_statement);
         }
         let (unexpected, is_other) = (self.unexpected(), self.sees_any(OTHER_VERBS));
         let Token::Word(word) = self.tokens.next_token().token else { return Err(unexpected) };
@@ -271,7 +281,7 @@ impl<'a> Parser<'a> {
             "ack" => self.ack(),
             "nack" => self.identifier().map(Statement::Nack),
             "explain" => self.explain(),
-            "create" | "alter" | "drop" | "truncate" => self.ddl(&verb).map(Statement::Ddl),
+            "create" | "alter" | "drop" | "truncate" | "comment" => self.ddl(&verb).map(Statement::Ddl),
             _ if is_other => Err(unknown_statement(&verb)),
             _ => self.session_statement(&verb)?.ok_or(unexpected),
         }

@@ -33,8 +33,8 @@ impl Parser<'_> {
             {
                 "all" => Statement::DiscardAll,
                 "plans" => no_work("DISCARD PLANS"),
-                "sequences" => no_work("DISCARD SEQUENCES"),
-                _ => no_work("DISCARD TEMP"),
+                "sequences" => Statement::DiscardSequences,
+                _ => Statement::DiscardTemporary,
             },
             "unlisten" => {
                 if !self.eat_token(Token::Mul) {
@@ -43,9 +43,17 @@ impl Parser<'_> {
                 no_work("UNLISTEN")
             }
             "vacuum" | "analyze" | "analyse" => {
-                self.optional_list(Self::label)?;
-                while self.eat_any(&["full", "freeze", "verbose", "analyze"]).is_some() {}
-                let relations = if self.is_at_end() { Vec::new() } else { self.list(Self::name)? };
+                self.optional_list(|parser| {
+                    parser.label()?;
+                    if matches!(parser.peek(), Token::Comma | Token::RParen) {
+                        Ok(())
+                    } else {
+                        parser.value().map(drop)
+                    }
+                })?;
+                while self.eat_any(&["full", "freeze", "verbose", "analyze", "analyse"]).is_some() {}
+                let relation = |parser: &mut Self| Ok((parser.name()?, parser.optional_list(Self::identifier)?));
+                let relations = if self.is_at_end() { Vec::new() } else { self.list(relation)? };
                 Statement::NoWork { tag: if verb == "vacuum" { "VACUUM" } else { "ANALYZE" }, relations }
             }
             "checkpoint" => Statement::Checkpoint,

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, SelectItem, Table
 use millrace_types::{Error, Type};
 use serde::{Deserialize, Serialize};
 
-use super::{AckScope, GroupDdl, GroupKind};
+use super::{AckScope, Ddl};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -57,11 +57,13 @@ pub enum Statement {
     },
     Nack(String),
     DiscardAll,
+    DiscardTemporary,
+    DiscardSequences,
     Checkpoint,
-    /// Has nothing to do here, though its relations must exist.
+    /// Has nothing to do here, though its relations and their columns must exist.
     NoWork {
         tag: &'static str,
-        relations: Vec<Name>,
+        relations: Vec<(Name, Vec<String>)>,
     },
     /// Postgres's, but not ours. It fails when run, so that the statements before it in a script still do.
     Unsupported(Error),
@@ -137,11 +139,19 @@ pub struct Insert {
     pub topic: Name,
     pub alias: Option<String>,
     pub columns: Vec<String>,
+    pub overriding: Option<Overriding>,
     pub sequence: Option<Expr>,
     /// None for `DEFAULT VALUES`.
     pub source: Option<Box<Query>>,
     pub on_conflict: Option<OnConflict>,
     pub returning: Vec<SelectItem>,
+}
+
+/// Whose value an identity column does without.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Overriding {
+    System,
+    User,
 }
 
 #[derive(Clone, Debug)]
@@ -212,85 +222,6 @@ pub enum CopyValue {
     Text(String),
     Columns(Vec<String>),
     AllColumns,
-}
-
-#[derive(Clone, Debug)]
-pub enum Ddl {
-    Create {
-        noun: Noun,
-        name: Name,
-        if_not_exists: bool,
-        definition: Definition,
-    },
-    Alter {
-        noun: Noun,
-        name: Name,
-        if_exists: bool,
-        actions: Vec<Alteration>,
-        cascades: bool,
-    },
-    Drop {
-        noun: Noun,
-        names: Vec<Name>,
-        if_exists: bool,
-        cascades: bool,
-    },
-    Group(GroupKind, Box<GroupDdl>),
-    Truncate(Vec<Name>),
-    /// A bare DELETE of a topic that is not compacted.
-    DeleteAll(Name),
-}
-
-/// The word that the statement used, which its command tag repeats.
-pub type Noun = &'static str;
-
-/// No value means the default.
-pub type TopicOption = (String, Option<String>);
-
-#[derive(Clone, Debug, Default)]
-pub struct Definition {
-    pub columns: Vec<ColumnSpec>,
-    pub checks: Vec<CheckSpec>,
-    /// Those of single columns too.
-    pub keys: Vec<KeySpec>,
-    pub options: Vec<TopicOption>,
-}
-
-/// A PRIMARY KEY or UNIQUE constraint.
-#[derive(Clone, Debug)]
-pub struct KeySpec {
-    pub name: Option<String>,
-    pub is_primary: bool,
-    pub columns: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct ColumnSpec {
-    pub name: String,
-    pub ty: Type,
-    pub not_null: bool,
-    /// SQL text, as written.
-    pub default: Option<String>,
-    pub checks: Vec<CheckSpec>,
-}
-
-#[derive(Clone, Debug)]
-pub struct CheckSpec {
-    pub name: Option<String>,
-    pub sql: String,
-}
-
-#[derive(Clone, Debug)]
-pub enum Alteration {
-    AddColumn { column: ColumnSpec, if_not_exists: bool },
-    DropColumn { name: String, if_exists: bool },
-    RenameColumn { from: String, to: String },
-    Rename(String),
-    SetDefault { column: String, sql: Option<String> },
-    SetNotNull { column: String, not_null: bool },
-    AddCheck(CheckSpec),
-    DropCheck { name: String, if_exists: bool },
-    SetOptions(Vec<TopicOption>),
 }
 
 #[derive(Clone, Debug)]

@@ -145,17 +145,32 @@ impl Session {
                 }
                 self.portals.clear();
                 self.statements.retain(|name, _| name.is_empty());
-                self.reset_all().map(|()| "DISCARD ALL")?
+                self.database.sequences.forget(self.identity.pid);
+                self.discard_temporary().and_then(|()| self.reset_all()).map(|()| "DISCARD ALL")?
+            }
+            Statement::DiscardTemporary => self.discard_temporary().map(|()| "DISCARD TEMP")?,
+            Statement::DiscardSequences => {
+                self.database.sequences.forget(self.identity.pid);
+                "DISCARD SEQUENCES"
             }
             Statement::Checkpoint => {
                 link.wait(self.database.catch_up(self.settings.current.patience)).await.map(|()| "CHECKPOINT")?
             }
             Statement::NoWork { tag, relations } => {
                 let catalog = self.env(params)?.catalog;
-                relations.iter().try_for_each(|name| catalog.topic(name).map(drop)).map(|()| *tag)?
+                for (name, columns) in relations {
+                    let relation = catalog.relation(name).ok_or_else(|| catalog.missing(name))?;
+                    columns.iter().try_for_each(|column| relation.column(column).map(drop))?;
+                }
+                tag
             }
         };
         Ok(Started::Done(tag.into()))
+    }
+
+    fn discard_temporary(&mut self) -> Result<()> {
+        let env = self.env(Arc::default())?;
+        self.txn().work.discard_temporary(&env)
     }
 
     /// Runs the lookup by key that a statement has kept, if that still serves.
@@ -213,17 +228,20 @@ impl Session {
 
     async fn ddl(&mut self, ddl: &Ddl, params: Arc<[Param]>, commits: bool, link: &mut Link<'_>) -> Result<String> {
         let database = self.database.clone();
-        // TRUNCATE may wait for other transactions, and would hold all DDL up meanwhile.
-        let removes_rows = matches!(ddl, Ddl::Truncate(_) | Ddl::DeleteAll(_));
-        let takes_turn = commits && !removes_rows;
+        if matches!(ddl, Ddl::Create { .. } | Ddl::Group(..)) {
+            self.temporary.get_or_insert_with(|| database.temporaries.take_name());
+        }
+        // One that moves rows would hold all DDL up meanwhile.
+        let takes_turn = commits && !ddl.moves_rows();
         let _turn =
             if takes_turn { Some(link.wait(async { Ok(database.ddl_turn.lock().await) }).await?) } else { None };
         let is_alone = !self.txn().has_queried && !self.txn().is_script;
         for tries in 1.. {
-            let env = if removes_rows {
-                self.rows_env("TRUNCATE", Arc::default())
-            } else {
-                self.write_env("DDL", params.clone())
+            let env = match ddl.moves_rows() {
+                true => {
+                    self.rows_env(if matches!(ddl, Ddl::Truncate { .. }) { "TRUNCATE" } else { "DDL" }, params.clone())
+                }
+                false => self.write_env("DDL", params.clone()),
             }?;
             let tag = link.wait(self.txn().work.run(env, ddl)).await?;
             match if commits { self.commit().await.map(drop) } else { Ok(()) } {

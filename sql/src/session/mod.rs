@@ -191,6 +191,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.database.sessions.lock().remove(&self.identity.pid);
         self.database.producers.forget(self.identity.pid);
+        self.database.sequences.forget(self.identity.pid);
+        self.temporary.iter().for_each(|name| self.database.temporaries.free(name));
     }
 }
 

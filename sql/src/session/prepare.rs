@@ -11,7 +11,7 @@ use super::set::{describe_set_config, set_config_calls};
 use super::subqueries::unlocked;
 use super::{Client, Reply, Session};
 use crate::ddl;
-use crate::dialect::{self, AckScope, Copy, CopySubject, Ddl, Statement};
+use crate::dialect::{self, AckScope, Copy, CopySubject, Creation, Ddl, Statement};
 use crate::query::{self, Env, Lookup};
 use crate::semantics::Param;
 use crate::write::{InsertPlan, ModifyPlan, for_update};
@@ -140,6 +140,9 @@ impl Session {
             Statement::Ddl(Ddl::Group(_, ddl)) => {
                 let (exprs, types): (Vec<_>, Vec<_>) = ddl::group_arguments(ddl).unzip();
                 query::describe_exprs(env, &exprs, &types).await.map(|_| None)?
+            }
+            Statement::Ddl(Ddl::Create { creation, .. }) if let Creation::TableAs { query, .. } = &**creation => {
+                query::describe(env, query, &[]).await.map(|_| None)?
             }
             Statement::Show(name) => Some(self.show(name.as_deref())?.columns),
             Statement::Execute { name, .. } => self.statement(name)?.columns.clone(),

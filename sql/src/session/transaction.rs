@@ -63,13 +63,7 @@ impl Session {
             Txn {
                 status: TransactionStatus::Idle,
                 is_script: false,
-                work: Work {
-                    writes: Writes::new(self.writer.clone(), started_at, self.settings.current.patience),
-                    edits: Edits::default(),
-                    reservations: Vec::new(),
-                    produced: None,
-                    acked: Vec::new(),
-                },
+                work: Work::new(Writes::new(self.writer.clone(), started_at, self.settings.current.patience)),
                 started_at,
                 has_queried: false,
                 has_acked: false,

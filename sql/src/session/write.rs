@@ -62,6 +62,8 @@ impl Session {
             };
             match started.map_err(|error| self.explain(error)) {
                 Err(error) if is_alone && tries < MAX_TRIES && error.state == SqlState::SERIALIZATION_FAILURE => {}
+                // ADD PRIMARY KEY may have put a table in the topic's place.
+                Err(error) if is_alone && tries == 1 && error.state == SqlState::UNDEFINED_TABLE => {}
                 started => return started,
             }
             self.roll_back();

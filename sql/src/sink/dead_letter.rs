@@ -8,7 +8,7 @@ use millrace_types::tuple::{self, Rows, RowsBuilder, put_field, put_with};
 use millrace_types::{Column, Error, Result, Scalar, SqlState, Type, format_text, parse_text, utf8};
 
 use crate::catalog::{Names, Topic};
-use crate::dialect::{self, ColumnSpec, Definition, Statement};
+use crate::dialect::{self, ColumnSpec, Definition, Element, Statement};
 use crate::query::{Env, Given};
 use crate::write::{InsertPlan, Writes, Written};
 
@@ -22,13 +22,7 @@ const COLUMNS: [(&str, Scalar); 6] = [
 ];
 
 pub fn dead_letter_definition() -> Definition {
-    let column = |(name, scalar): (&str, Scalar)| ColumnSpec {
-        name: name.into(),
-        ty: scalar.into(),
-        not_null: false,
-        default: None,
-        checks: Vec::new(),
-    };
+    let column = |(name, scalar): (&str, Scalar)| Element::Column(ColumnSpec::new(name, scalar));
     Definition { columns: COLUMNS.map(column).into(), ..Definition::default() }
 }
 

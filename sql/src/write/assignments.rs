@@ -5,7 +5,7 @@ use millrace_types::tuple::{self, Rows, RowsBuilder, put_field};
 use millrace_types::{Column, Error, Result, Scalar, SqlState, Type};
 
 use super::constraints::{check_assignable, put_assigned};
-use crate::catalog::Topic;
+use crate::catalog::{Generated, Topic};
 use crate::dialect::{self, Assignment};
 use crate::query::{Env, Relations, RowExprs};
 
@@ -29,7 +29,15 @@ impl Assignments {
             }
             let column = &topic.schema.slots[slot];
             exprs.push(match (value, &column.default) {
+                (Some(_), _) if column.identity == Some(Generated::Always) => {
+                    return Err(
+                        SqlState::GENERATED_ALWAYS.error(format!("column \"{name}\" can only be updated to DEFAULT"))
+                    );
+                }
                 (Some(expr), _) => expr.clone(),
+                (None, _) if let Some(sequence) = column.sequence => {
+                    dialect::parse_expr(&format!("nextval({sequence}::oid::regclass)"), env.context.max_nesting)?
+                }
                 (None, Some(sql)) => dialect::parse_expr(sql, env.context.max_nesting)?,
                 (None, None) => Expr::value(Value::Null),
             });

@@ -113,6 +113,10 @@ impl Writes {
         self.topics.contains_key(&topic)
     }
 
+    pub fn topics(&self) -> impl Iterator<Item = TopicId> {
+        self.topics.keys().copied()
+    }
+
     pub fn set_patience(&mut self, patience: Micros) {
         self.patience = patience;
         self.transaction.iter_mut().for_each(|transaction| transaction.patience = patience);
@@ -272,6 +276,9 @@ impl Writes {
     pub fn check_topics(&self, committed: &Committed, edits: &Edits) -> Result<()> {
         for (written, _) in self.topics.values() {
             let (state, what) = match committed.get(written.id) {
+                None if committed.topics().any(|now| now.oid() == written.oid()) && !edits.touches(written.id) => {
+                    (SqlState::SERIALIZATION_FAILURE, "added a key to")
+                }
                 None if !edits.touches(written.id) => (SqlState::UNDEFINED_TABLE, "dropped"),
                 Some(now) if now.constraints > written.constraints => {
                     (SqlState::SERIALIZATION_FAILURE, "added a constraint to")

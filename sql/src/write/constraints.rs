@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::ast::SelectItem;
 use millrace_types::tuple::{self, Rows, RowsBuilder, put_field, put_with};
 use millrace_types::{CastKind, Column, Context, Result, Scalar, SqlState, Type, can_cast, cast};
 
-use crate::catalog::ColumnDef;
+use crate::catalog::{ColumnDef, Oid};
 use crate::dialect;
 use crate::query::{Env, Input, RowExprs};
 use crate::semantics::Operand;
@@ -53,13 +53,17 @@ fn without_params(env: &Env) -> Env {
 pub enum DefaultValue {
     Operand(Operand),
     Computed(RowExprs),
+    Sequence(Oid),
 }
 
 impl DefaultValue {
     pub fn compile(env: &Env, column: &ColumnDef) -> Result<Self> {
+        let described = Column::new(&column.name, column.ty);
+        if let Some(sequence) = column.sequence {
+            return check_assignable(Scalar::Int8.into(), &described).map(|()| Self::Sequence(sequence));
+        }
         let Some(sql) = &column.default else { return Ok(Self::Operand(Operand::Null)) };
-        let (expr, described) =
-            (dialect::parse_expr(sql, env.context.max_nesting)?, Column::new(&column.name, column.ty));
+        let expr = dialect::parse_expr(sql, env.context.max_nesting)?;
         if let Some(operand) = Operand::recognize(&expr)? {
             operand.own_type(&[])?.map_or(Ok(()), |ty| check_assignable(ty, &described))?;
             return Ok(Self::Operand(operand));
@@ -73,13 +77,24 @@ impl DefaultValue {
     }
 
     pub fn is_volatile(&self) -> bool {
-        matches!(self, Self::Computed(computed) if computed.is_volatile)
+        matches!(self, Self::Sequence(_) | Self::Computed(RowExprs { is_volatile: true, .. }))
     }
 
     /// Rows of one field: one for each of `count` rows if it is volatile, or else one for all.
+    pub async fn values(&self, env: &Env, ty: Type, count: usize) -> Result<Rows> {
+        let Self::Sequence(sequence) = self else { return self.evaluate(env, ty, count) };
+        let (mut rows, from) = (RowsBuilder::with_capacity(14 * count), Scalar::Int8.into());
+        for value in env.database.sequences.next(env, *sequence, count).await? {
+            rows.push_with(1, |out| put_assigned(Some(&value.to_be_bytes()), from, ty, &env.context, out))?;
+        }
+        Ok(rows.finish())
+    }
+
+    /// The same, for any but a sequence's.
     pub fn evaluate(&self, env: &Env, ty: Type, count: usize) -> Result<Rows> {
         let (mut rows, context) = (RowsBuilder::default(), &env.context);
         match self {
+            Self::Sequence(_) => Err(millrace_types::Error::internal("a sequence is no expression")),
             Self::Operand(operand) => {
                 rows.push_with(1, |out| operand.put(ty, CastKind::Assignment, &[], context, out))?;
                 Ok(rows.finish())

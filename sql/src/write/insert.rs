@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr};
-use futures::TryStreamExt;
-use millrace_types::tuple::{Rows, RowsBuilder, put_field};
+use millrace_types::tuple::{RowsBuilder, put_field};
 use millrace_types::{CastKind, Column, Error, Result, Scalar, SqlState, Type};
 
-use super::constraints::{assign, check_assignable, put_assigned};
+use super::constraints::{check_assignable, put_assigned};
 use super::{Conflict, Layout, Producer, Writes, Written};
-use crate::catalog::{ColumnRef, Topic};
-use crate::dialect::{Insert, is_default};
+use crate::catalog::{ColumnRef, Generated, Topic};
+use crate::dialect::{Insert, Overriding, is_default};
 use crate::producers::Digest;
 use crate::query::{self, Env, RowExprs};
 use crate::semantics::Operand;
@@ -28,6 +27,23 @@ enum Cell {
 enum Source {
     Values(Vec<Vec<Cell>>),
     Query(Box<Query>),
+}
+
+impl Source {
+    fn check_identities(&self, topic: &Topic, targets: &[ColumnRef]) -> Result<()> {
+        let is_given = |index: usize| match self {
+            Self::Values(rows) => rows.iter().any(|row| !matches!(row[index], Cell::Default)),
+            Self::Query(_) => true,
+        };
+        let mut columns =
+            targets.iter().enumerate().filter_map(|(index, it)| Some((index, &topic.schema.slots[it.slot()?])));
+        let Some((_, column)) = columns.find(|(index, it)| it.identity == Some(Generated::Always) && is_given(*index))
+        else {
+            return Ok(());
+        };
+        let message = format!("cannot insert a non-DEFAULT value into column \"{}\"", column.name);
+        Err(SqlState::GENERATED_ALWAYS.error(message).with_hint("Use OVERRIDING SYSTEM VALUE to override."))
+    }
 }
 
 /// An INSERT, resolved against one version of its topic. A prepared statement keeps it.
@@ -96,13 +112,13 @@ impl InsertPlan {
                 None => _ = query::describe_exprs(env, &[expr], &[Scalar::Int8.into()]).await?,
             }
         }
-        Ok(Self {
-            producer: Producer::new(env, topic, &targets, may_omit)?,
-            source,
-            conflict,
-            returning,
-            settings: env.settings.clone(),
-        })
+        let mut producer = Producer::new(env, topic, &targets, may_omit)?;
+        match insert.overriding {
+            None => source.check_identities(&producer.topic, &targets)?,
+            Some(Overriding::User) => producer.ignore_given_identities(),
+            Some(Overriding::System) => {}
+        }
+        Ok(Self { producer, source, conflict, returning, settings: env.settings.clone() })
     }
 
     fn cells(env: &Env, rows: &[&[Expr]], columns: &[Column]) -> Result<Vec<Vec<Cell>>> {
@@ -201,34 +217,21 @@ impl InsertPlan {
                         cells.iter().zip(columns).enumerate().try_for_each(|each| put(each, out))
                     })?;
                 }
-                self.produce(env, writes, (&rows.finish(), &omitted), written).await?;
+                let rows = (&rows.finish(), &omitted[..]);
+                self.producer.produce(env, writes, rows, &self.conflict, written).await.map_err(|error| error.0)?;
             }
             Source::Query(query) => {
                 let types: Vec<Type> = columns.iter().map(|column| column.ty).collect();
-                let mut results = query::run(env, writes, query, &types).await?;
+                let results = query::run(env, writes, query, &types).await?;
                 let fits = |(given, column): (&Column, &Column)| check_assignable(given.ty, column).is_ok();
                 if results.columns.len() != columns.len() || !results.columns.iter().zip(columns).all(fits) {
                     return Err(
                         SqlState::SERIALIZATION_FAILURE.error("another transaction changed the columns of the query")
                     );
                 }
-                while let Some(rows) = results.rows.try_next().await? {
-                    self.produce(env, writes, (&assign(rows, &results.columns, columns, &env.context)?, &[]), written)
-                        .await?;
-                    tokio::task::coop::consume_budget().await;
-                }
+                self.producer.produce_all(env, writes, results, &self.conflict, written).await?;
             }
         }
         Ok(())
-    }
-
-    async fn produce(
-        &self,
-        env: &Env,
-        writes: &mut Writes,
-        rows: (&Rows, &[(usize, usize)]),
-        written: &mut Written,
-    ) -> Result<()> {
-        self.producer.produce(env, writes, rows, &self.conflict, written).await.map_err(|error| error.0)
     }
 }

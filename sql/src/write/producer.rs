@@ -2,19 +2,20 @@
 
 use std::sync::{Arc, OnceLock};
 
+use futures::TryStreamExt;
 use millrace_engine::log::Record;
 use millrace_engine::table::MAX_KEY_BYTES;
 use millrace_types::time::Zone;
 use millrace_types::tuple::{self, Field, Rows, RowsBuilder, put_field};
 use millrace_types::{Column, Error, Result, SqlState, fixed};
 
-use super::constraints::{DefaultValue, compile_check};
+use super::constraints::{DefaultValue, assign, compile_check};
 use super::table::Table;
 use super::{Conflict, Layout, Writes, Written};
 use crate::catalog::{ColumnRef, Topic};
 use crate::dialect::Name;
 use crate::producers::Digest;
-use crate::query::{Env, Input, RowExprs};
+use crate::query::{Env, Input, Results, RowExprs};
 use crate::scan::{Located, Projection};
 
 /// An error, with the row of the chunk that caused it if that is known.
@@ -74,7 +75,7 @@ impl Producer {
         let mut slots = Vec::new();
         for (slot, column) in topic.schema.slots.iter().enumerate() {
             let input = input_of(ColumnRef::Slot(slot));
-            let is_needed = column.default.is_some() && (input.is_none() || may_omit);
+            let is_needed = column.sequence.is_some() || column.default.is_some() && (input.is_none() || may_omit);
             slots.push(Slot { input, default: is_needed.then(|| DefaultValue::compile(env, column)).transpose()? });
         }
         let input = |(name, slot): &(String, usize)| Input {
@@ -96,6 +97,12 @@ impl Producer {
             checks: checks.collect::<Result<_>>()?,
             topic,
         })
+    }
+
+    /// `OVERRIDING USER VALUE`.
+    pub fn ignore_given_identities(&mut self) {
+        let slots = self.slots.iter_mut().zip(&self.topic.schema.slots);
+        slots.filter(|(_, column)| column.identity.is_some()).for_each(|(slot, _)| slot.input = None);
     }
 
     /// Whether it can serve another statement about `name`.
@@ -131,12 +138,33 @@ impl Producer {
             return Ok(());
         }
         if self.topic.is_table() {
-            let rows = self.complete(env, rows, omitted)?;
+            let rows = self.complete(env, rows, omitted).await?;
             Box::pin(Table { env, producer: self, writes, written }.insert(&rows, conflict)).await?;
         } else {
-            self.append(env, writes, rows, omitted, written)?;
+            let is_whole = self.inputs.len() == self.slots.len()
+                && self.slots.iter().enumerate().all(|(index, slot)| slot.input == Some(index));
+            let completed =
+                if is_whole && omitted.is_empty() { None } else { Some(self.complete(env, rows, omitted).await?) };
+            self.append(env, writes, rows, completed.as_ref().unwrap_or(rows), written)?;
         }
         Ok(writes.relieve().await?)
+    }
+
+    /// Adds all of a query's rows, whose columns must be assignable to the inputs.
+    pub async fn produce_all(
+        &self,
+        env: &Env,
+        writes: &mut Writes,
+        mut results: Results,
+        conflict: &Conflict,
+        written: &mut Written,
+    ) -> Result<()> {
+        while let Some(rows) = results.rows.try_next().await? {
+            let rows = assign(rows, &results.columns, &self.inputs, &env.context)?;
+            self.produce(env, writes, (&rows, &[]), conflict, written).await.map_err(|error| error.0)?;
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
     }
 
     fn append(
@@ -144,13 +172,10 @@ impl Producer {
         env: &Env,
         writes: &mut Writes,
         rows: &Rows,
-        omitted: &[(usize, usize)],
+        stored: &Rows,
         written: &mut Written,
     ) -> Result<(), RowError> {
-        let is_whole = self.inputs.len() == self.slots.len()
-            && self.slots.iter().enumerate().all(|(index, slot)| slot.input == Some(index));
-        let completed = if is_whole && omitted.is_empty() { None } else { Some(self.complete(env, rows, omitted)?) };
-        let (stored, schema) = (completed.as_ref().unwrap_or(rows), &self.topic.schema);
+        let schema = &self.topic.schema;
         let (mut given, mut fields, mut key) = (Vec::new(), Vec::new(), Vec::new());
         for (index, row) in stored.iter().enumerate() {
             if self.partition_input.is_some() || self.headers_input.is_some() {
@@ -190,23 +215,29 @@ impl Producer {
     }
 
     /// Lays rows out by slot. A table's have their headers after them.
-    fn complete(&self, env: &Env, rows: &Rows, mut omitted: &[(usize, usize)]) -> Result<Rows> {
-        let is_used = |slot: &Slot| slot.input.is_none_or(|input| omitted.iter().any(|(_, omitted)| *omitted == input));
-        let defaults = self.slots.iter().zip(&self.topic.schema.slots).map(|(slot, column)| {
-            let default = slot.default.as_ref().filter(|_| is_used(slot));
-            default.map(|default| default.evaluate(env, column.ty, rows.len())).transpose()
-        });
-        let defaults = defaults.collect::<Result<Vec<_>>>()?;
+    async fn complete(&self, env: &Env, rows: &Rows, mut omitted: &[(usize, usize)]) -> Result<Rows> {
+        // Each slot's values, and how many of them have been used.
+        let mut defaults = Vec::with_capacity(self.slots.len());
+        for (slot, column) in self.slots.iter().zip(&self.topic.schema.slots) {
+            let uses = || slot.input.map_or(rows.len(), |input| omitted.iter().filter(|(_, it)| *it == input).count());
+            defaults.push(match slot.default.as_ref().map(|default| (default, uses())) {
+                Some((default, uses @ 1..)) => Some((default.values(env, column.ty, uses).await?, 0)),
+                _ => None,
+            });
+        }
         let (mut given, mut output) = (Vec::new(), RowsBuilder::with_capacity(rows.byte_size() + 16 * rows.len()));
         for (index, row) in rows.iter().enumerate() {
             tuple::split(row, &mut given)?;
             let here;
             (here, omitted) = omitted.split_at(omitted.iter().take_while(|(row, _)| *row == index).count());
             output.push_with(self.slots.len() + usize::from(self.topic.is_table()), |out| {
-                for (slot, default) in self.slots.iter().zip(&defaults) {
+                for (slot, default) in self.slots.iter().zip(&mut defaults) {
                     match (slot.input.filter(|input| !here.contains(&(index, *input))), default) {
                         (Some(input), _) => put_field(out, given[input]),
-                        (None, Some(values)) => out.extend_from_slice(&values.get(index.min(values.len() - 1))[2..]),
+                        (None, Some((values, used))) => {
+                            out.extend_from_slice(&values.get((*used).min(values.len() - 1))[2..]);
+                            *used += 1;
+                        }
                         (None, None) => put_field(out, None),
                     }
                 }

@@ -24,6 +24,7 @@ impl SqlState {
     pub const INVALID_ZONE_DISPLACEMENT: Self = Self("22009");
     pub const INVALID_USE_OF_ESCAPE: Self = Self("2200C");
     pub const SUBSTRING_ERROR: Self = Self("22011");
+    pub const SEQUENCE_EXHAUSTED: Self = Self("2200H");
     pub const DIVISION_BY_ZERO: Self = Self("22012");
     pub const INTERVAL_OVERFLOW: Self = Self("22015");
     pub const INVALID_ESCAPE_CHARACTER: Self = Self("22019");
@@ -78,6 +79,7 @@ impl SqlState {
     pub const UNDEFINED_PARAMETER: Self = Self("42P02");
     pub const DUPLICATE_CURSOR: Self = Self("42P03");
     pub const DUPLICATE_STATEMENT: Self = Self("42P05");
+    pub const DUPLICATE_SCHEMA: Self = Self("42P06");
     pub const DUPLICATE_TABLE: Self = Self("42P07");
     pub const INVALID_COLUMN_REFERENCE: Self = Self("42P10");
     pub const INVALID_TABLE_DEFINITION: Self = Self("42P16");
