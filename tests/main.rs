@@ -8,6 +8,7 @@ mod formats;
 mod groups;
 mod limits;
 mod node;
+mod objects;
 mod protocol;
 mod sql;
 mod tables;

@@ -2,6 +2,7 @@
 
 mod faults;
 mod groups;
+mod objects;
 mod statements;
 mod tables;
 

@@ -52,20 +52,29 @@ macro_rules! scripts {
 }
 
 scripts!(
+    add_key,
     binder,
     columns,
     compaction,
+    create_as,
     cursors,
     ddl_in_transactions,
     groups,
+    identity,
+    indexes,
     insert,
     producers,
     replay,
     retention,
+    schemas,
     settings,
+    sink_names,
     sinks,
     tables,
+    temporary,
     topics,
     transactions,
-    types
+    types,
+    view_dependents,
+    views
 );

@@ -67,7 +67,7 @@ pub struct Index {
     pub included: Vec<usize>,
     /// SQL text.
     pub predicate: Option<String>,
-    /// Every slot that it names. It is dropped with any of them.
-    pub used: Vec<usize>,
+    /// Every column that it names, as that was called then, with its slot. It is dropped with any of them.
+    pub used: Vec<(String, usize)>,
     pub comment: Option<String>,
 }

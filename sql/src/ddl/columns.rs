@@ -125,7 +125,7 @@ impl Draft {
         }
         *column = ColumnDef { is_dropped: true, ..ColumnDef::new(&column.name, column.ty) };
         self.counted.retain(|(waiting, _)| *waiting != slot);
-        self.schema.indexes.retain(|index| !index.used.contains(&slot));
+        self.schema.indexes.retain(|index| index.used.iter().all(|(_, used)| *used != slot));
         self.schema.checks.retain(|check| check.columns.iter().all(|(_, used)| *used != slot));
         self.schema.version += 1;
         Ok(())

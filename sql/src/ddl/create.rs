@@ -55,7 +55,9 @@ impl Draft {
         for index in source.indexes.iter().filter(|_| includes("indexes")) {
             let mut index = Index { oid: 0, comment: None, ..index.clone() };
             let keys = index.keys.iter_mut().flat_map(|key| &mut key.slot);
-            keys.chain(&mut index.included).chain(&mut index.used).for_each(|slot| *slot = slots[*slot]);
+            keys.chain(&mut index.included)
+                .chain(index.used.iter_mut().map(|(_, slot)| slot))
+                .for_each(|slot| *slot = slots[*slot]);
             index.name = self.index_name(&env.catalog, &index);
             self.schema.indexes.push(index);
         }

@@ -39,6 +39,7 @@ impl Work {
         if let Some(sql) = &predicate {
             used.extend(compile_check(env, &table.name, sql, draft.inputs())?.used.iter().map(|input| input.index));
         }
+        let used = used.into_iter().map(|slot| (table.schema.slots[slot].name.clone(), slot)).collect();
         let mut index = Index { oid: 0, name: String::new(), method, keys, included, predicate, used, comment: None };
         index.name = name.unwrap_or_else(|| draft.index_name(&env.catalog, &index));
         if let Err(error) = draft.check_free(&env.catalog, &index.name) {

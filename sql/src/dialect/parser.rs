@@ -309,10 +309,20 @@ impl<'a> Parser<'a> {
                 }
             }
         }
-        if self.sees_any("insert update delete execute declare create") {
-            return Err(Error::unsupported(format!("EXPLAIN {}", self.peek()), "EXPLAIN takes a query."));
+        let refusal = |what| Err(Error::unsupported(what, "EXPLAIN takes a query, or without ANALYZE, a write."));
+        if self.sees_any("execute declare create") {
+            return refusal(format!("EXPLAIN {}", self.peek()));
         }
-        Ok(Statement::Explain { query: self.query()?, analyze, verbose })
+        if !self.sees_query(0) && !self.sees_any("insert update delete") {
+            return Err(self.unexpected());
+        }
+        match self.supported_statement()? {
+            Statement::Query(query) => Ok(Statement::Explain { query, analyze, verbose }),
+            write @ (Statement::Insert(_) | Statement::Modify(_)) if !analyze => {
+                Ok(Statement::ExplainWrite { statement: Box::new(write), verbose })
+            }
+            _ => refusal("this EXPLAIN".into()),
+        }
     }
 }
 

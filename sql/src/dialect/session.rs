@@ -1,7 +1,8 @@
 //! Statements about the session: transactions, settings, prepared statements and cursors.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
-use millrace_types::Result;
+use millrace_types::time::Interval;
+use millrace_types::{Context, Result, Scalar, SqlState, parse_text};
 
 use super::parser::{Parser, quote_if_needed, unknown_statement};
 use super::{Declare, Direction, Modes, Statement, TransactionCommand, at, parameter_number};
@@ -153,12 +154,26 @@ impl Parser<'_> {
             "schema" => "search_path".into(),
             _ => name,
         };
+        if name == "timezone" && self.eat("interval") {
+            return Ok(Statement::Set { name, value: Some(self.zone_interval()?), is_local, tag: "SET" });
+        }
         let is_default = self.eat("default") || (name == "timezone" && self.eat("local"));
         // Each item of a search path is one name, however it was quoted.
         let item =
             |parser: &mut Self| parser.value().map(|it| if name == "search_path" { quote_if_needed(&it) } else { it });
         let value = if is_default { None } else { Some(self.list(item)?.join(", ")) };
         Ok(Statement::Set { name, value, is_local, tag: "SET" })
+    }
+
+    /// `'+02:00' HOUR TO MINUTE`, as a number of hours.
+    fn zone_interval(&mut self) -> Result<String> {
+        let (text, mut bytes) = (self.value()?, Vec::new());
+        let unit = if self.eat_any(&["hour to minute", "hour"]) == Some("hour") { " hours" } else { "" };
+        parse_text(Scalar::Interval.into(), &(text + unit), &Context::default(), &mut bytes)?;
+        match Interval::decode(&bytes)? {
+            Interval { months: 0, days: 0, micros } => Ok((micros as f64 / 3.6e9).to_string()),
+            _ => Err(SqlState::INVALID_PARAMETER_VALUE.error("a time zone's interval cannot have months or days")),
+        }
     }
 
     fn prepare(&mut self) -> Result<Statement> {

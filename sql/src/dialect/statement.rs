@@ -16,6 +16,11 @@ pub enum Statement {
         analyze: bool,
         verbose: bool,
     },
+    /// Of an INSERT, UPDATE or DELETE.
+    ExplainWrite {
+        statement: Box<Statement>,
+        verbose: bool,
+    },
     Insert(Box<Insert>),
     Modify(Box<Modify>),
     /// A SELECT, INSERT, UPDATE or DELETE that has FOR UPDATE in a subquery.
@@ -102,7 +107,8 @@ impl Statement {
             Self::Query(query) | Self::Explain { query, .. } => {
                 visit_relations(query, |_| ControlFlow::Break(())).is_break()
             }
-            Self::Insert(_)
+            Self::ExplainWrite { .. }
+            | Self::Insert(_)
             | Self::Modify(_)
             | Self::WithLockingSubqueries(_)
             | Self::Copy(_)

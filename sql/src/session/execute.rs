@@ -16,7 +16,7 @@ use crate::dialect::{Ddl, Statement};
 use crate::error::ToSql;
 use crate::query::{self, Env, Lookup, Results};
 use crate::semantics::Param;
-use crate::write::for_update;
+use crate::write::{self, for_update};
 
 const MAX_DDL_TRIES: u64 = 50;
 const LOST_RACE: [SqlState; 2] = [SqlState::SERIALIZATION_FAILURE, SqlState::DUPLICATE_TABLE];
@@ -91,6 +91,11 @@ impl Session {
                 let env = self.query_env(params, link).await?;
                 let results =
                     link.wait(query::explain(&env, &mut self.txn().work.writes, query, *analyze, *verbose)).await?;
+                return Ok(Started::Rows(results, Tag::Fixed("EXPLAIN".into())));
+            }
+            Statement::ExplainWrite { statement, verbose } => {
+                let env = self.query_env(params, link).await?;
+                let results = link.wait(write::explain(&env, &mut self.txn().work.writes, statement, *verbose)).await?;
                 return Ok(Started::Rows(results, Tag::Fixed("EXPLAIN".into())));
             }
             Statement::Show(name) => return Ok(Started::Rows(self.show(name.as_deref())?, Tag::Fixed("SHOW".into()))),

@@ -120,6 +120,9 @@ impl Session {
             Statement::Explain { query, .. } => {
                 query::describe(env, query, &[]).await.map(|_| Some(query::explain_columns()))?
             }
+            Statement::ExplainWrite { statement, .. } => {
+                Box::pin(self.columns_of(env, statement)).await.map(|_| Some(query::explain_columns()))?
+            }
             Statement::Declare(declare) => describe(env, &declare.query).await.map(|_| None)?,
             Statement::Copy(copy) if let Copy { subject: CopySubject::Out(query), .. } = &**copy => {
                 describe(env, query).await.map(|_| None)?

@@ -12,6 +12,7 @@ use millrace_types::{Error, Result, SqlState};
 use super::Severity;
 use crate::catalog::PUBLIC;
 use crate::catalog::options::parse_bool;
+use crate::dialect::USER;
 use crate::units::parse_bytes;
 
 pub const SERVER_VERSION: &str = "15.0";
@@ -29,6 +30,8 @@ enum Kind {
     Choice(&'static [&'static str]),
     /// Postgres has other values. Any of these means the default.
     Only(&'static [&'static str]),
+    /// The same, for each item of a list.
+    Each(&'static [&'static str]),
     Zone,
 }
 
@@ -41,6 +44,8 @@ struct Known {
 }
 
 const ISOLATIONS: Kind = Kind::Choice(&["read committed", "read uncommitted", "repeatable read", "serializable"]);
+const ON: Kind = Kind::Only(&["on", "true", "1"]);
+const C_LOCALE: Kind = Kind::Only(&["c", "posix", "c.utf-8", "c.utf8"]);
 const UTF8: &[&str] = &["utf8", "utf-8", "unicode"];
 
 const fn quiet(name: &'static str, default: &'static str, kind: Kind) -> Known {
@@ -54,7 +59,10 @@ const fn reported(name: &'static str, default: &'static str, kind: Kind) -> Know
 const KNOWN: &[Known] = &[
     quiet("acks", "all", Kind::Choice(&["all", "leader", "1", "none", "0"])),
     reported("application_name", "", Kind::Text),
+    quiet("array_nulls", "on", ON),
+    quiet("backslash_quote", "safe_encoding", Kind::Only(&["safe_encoding", "on"])),
     quiet("bytea_output", "hex", Kind::Only(&["hex"])),
+    quiet("check_function_bodies", "on", Kind::Bool),
     // SQL_ASCII, which psql asks for in the C locale, means that no conversion is wanted.
     reported("client_encoding", "UTF8", Kind::Only(&["utf8", "utf-8", "unicode", "'utf-8'", "sql_ascii"])),
     quiet(
@@ -62,35 +70,52 @@ const KNOWN: &[Known] = &[
         "notice",
         Kind::Choice(&["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"]),
     ),
-    reported("DateStyle", "ISO, MDY", Kind::Only(&["iso", "iso, mdy", "iso,mdy", "iso, us", "mdy", "us"])),
+    reported("DateStyle", "ISO, MDY", Kind::Each(&["iso", "mdy", "us", "noneuro", "noneuropean"])),
+    quiet("default_table_access_method", "heap", Kind::Only(&["heap"])),
+    quiet("default_tablespace", "", Kind::Only(&["", "pg_default"])),
     quiet("default_transaction_deferrable", "off", Kind::Bool),
     quiet("default_transaction_isolation", "read committed", ISOLATIONS),
     reported("default_transaction_read_only", "off", Kind::Bool),
+    quiet("default_with_oids", "off", Kind::Only(&["off", "false", "0"])),
+    quiet("enable_seqscan", "on", Kind::Bool),
+    quiet("escape_string_warning", "off", Kind::Bool),
     quiet("extra_float_digits", "1", Kind::Choice(&["1", "2", "3"])),
     quiet("fetch_max_bytes", "8MB", Kind::Bytes),
     quiet("idle_in_transaction_session_timeout", "1min", Kind::Millis),
+    quiet("idle_session_timeout", "0", Kind::Only(&["0"])),
     reported("in_hot_standby", "off", Kind::Fixed),
     reported("integer_datetimes", "on", Kind::Fixed),
     reported("IntervalStyle", "postgres", Kind::Only(&["postgres"])),
     reported("is_superuser", "on", Kind::Fixed),
-    quiet("jit", "off", Kind::Only(&["off", "false", "0"])),
+    quiet("jit", "off", Kind::Bool),
     quiet("lc_collate", "C", Kind::Fixed),
+    quiet("lc_ctype", "C.UTF-8", Kind::Fixed),
+    quiet("lc_messages", "C", C_LOCALE),
+    quiet("lc_monetary", "C", C_LOCALE),
+    quiet("lc_numeric", "C", C_LOCALE),
+    quiet("lc_time", "C", C_LOCALE),
     quiet("lock_timeout", "0", Kind::Millis),
     quiet("max_identifier_length", "63", Kind::Fixed),
+    quiet("max_index_keys", "32", Kind::Fixed),
+    quiet("max_prepared_transactions", "0", Kind::Fixed),
+    quiet("role", "none", Kind::Only(&["none", USER])),
+    quiet("row_security", "on", Kind::Bool),
     quiet("search_path", "\"$user\", public", Kind::Names),
     reported("server_encoding", "UTF8", Kind::Fixed),
     reported("server_version", SERVER_VERSION, Kind::Fixed),
     quiet("server_version_num", "150000", Kind::Fixed),
-    reported("session_authorization", "millrace", Kind::Only(&["millrace"])),
-    reported("standard_conforming_strings", "on", Kind::Only(&["on", "true", "1"])),
+    reported("session_authorization", USER, Kind::Only(&[USER])),
+    reported("standard_conforming_strings", "on", ON),
     quiet("statement_timeout", "0", Kind::Millis),
-    quiet("synchronous_commit", "on", Kind::Only(&["on", "true", "1"])),
+    quiet("synchronous_commit", "on", ON),
+    quiet("synchronize_seqscans", "on", Kind::Bool),
     reported("TimeZone", "UTC", Kind::Zone),
     quiet("transaction_deferrable", "off", Kind::Bool),
     quiet("transaction_isolation", "read committed", ISOLATIONS),
     quiet("transaction_read_only", "off", Kind::Bool),
     quiet("transaction_timeout", "1h", Kind::Millis),
     quiet("unavailable_timeout", "15s", Kind::Millis),
+    quiet("xmloption", "content", Kind::Choice(&["content", "document"])),
 ];
 
 const TIME_UNITS: [(&str, f64); 6] =
@@ -149,7 +174,10 @@ impl Known {
                 return Err(SqlState::CANNOT_CHANGE_SETTING.error(format!("parameter \"{name}\" cannot be changed")));
             }
             Kind::Only(spellings) if spellings.contains(&lower.as_str()) => Some(self.default.to_owned()),
-            Kind::Only(_) => {
+            Kind::Each(spellings) if lower.split(',').all(|item| spellings.contains(&item.trim())) => {
+                Some(self.default.to_owned())
+            }
+            Kind::Only(_) | Kind::Each(_) => {
                 return Err(Error::unsupported(
                     format!("{name} = '{value}'"),
                     format!("It can only be {}.", self.default),
@@ -232,14 +260,13 @@ impl Settings {
     /// Names are in lower case. No value means the one in `initial`.
     pub fn set(&mut self, name: &str, value: Option<&str>, initial: &Self) -> Result<()> {
         let value = match (known(name), value) {
-            (None, None) if name == "role" => None,
-            (None, _) if name == "role" => return Err(Error::unsupported("SET role", "Leave the statement out.")),
             (None, _) if name == "producer" => {
                 return Err(Error::unsupported("producer as an option of the connection", "Run SET producer."));
             }
             (None, _) if !name.contains('.') => return Err(unrecognized(name)),
             (Some(known), Some(value)) => Some(known.accept(value)?),
             (None, Some(value)) => Some(value.to_owned()),
+            (None, None) => Some(initial.given.get(name).cloned().unwrap_or_default()),
             (_, None) => initial.given.get(name).cloned(),
         };
         match value {

@@ -153,6 +153,10 @@ impl ModifyPlan {
         &self.producer.topic
     }
 
+    pub fn is_by_key(&self) -> bool {
+        self.by_key.is_some()
+    }
+
     pub fn returning(&self) -> Option<&RowExprs> {
         self.returning.as_ref()
     }
