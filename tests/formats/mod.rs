@@ -7,18 +7,25 @@ use rustix::process::Signal;
 use crate::node::{Node, copy_directory, millrace};
 use crate::sql::run_script;
 
-async fn check(directory: &Path) {
+async fn check(directory: &Path, scripts: &[&str]) {
     let mut node = Node::stopped(&[]);
     copy_directory(directory, &node.data());
     let report = millrace().arg("inspect").arg(node.data()).output().unwrap();
     assert!(report.status.success(), "{}", String::from_utf8_lossy(&report.stdout));
     node.start();
-    run_script(&node, "formats/read.slt").await;
+    for script in scripts {
+        run_script(&node, &format!("formats/{script}.slt")).await;
+    }
 }
 
 #[tokio::test]
 async fn format_version_1_opens_whole() {
-    check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1")).await;
+    check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1"), &["read", "upgrade"]).await;
+}
+
+#[tokio::test]
+async fn format_version_1_with_schemas_and_views_opens_whole() {
+    check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1-objects"), &["read", "read_objects"]).await;
 }
 
 /// Leaves what it wrote in the target directory, as `tmp/fixture`.
@@ -38,5 +45,5 @@ async fn the_current_format_opens_whole() {
         std::fs::remove_dir_all(&fixture).unwrap();
     }
     copy_directory(&node.data(), &fixture);
-    check(&fixture).await;
+    check(&fixture, &["read", "read_objects"]).await;
 }

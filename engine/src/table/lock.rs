@@ -178,7 +178,7 @@ impl Engine {
         self.lead(log, epoch, |_, tail| {
             let metadata = self.metadata();
             metadata.node_of(lock.txn.owner()).ok_or(Error::Abandoned)?;
-            if metadata.changer(log.topic).is_some() {
+            if metadata.changer(log.topic).is_some_and(|(changer, _)| changer != lock.txn) {
                 return Err(Error::unavailable(format!("another transaction is changing {}", metadata.name_of(log))));
             }
             if self.locks(log, tail, epoch, lock.txn, lock.grant)?.is_undone(lock.txn, lock.number) {
