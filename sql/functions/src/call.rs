@@ -134,6 +134,14 @@ impl<T: Output> Output for Result<T> {
     }
 }
 
+impl<I: IntoIterator<Item: Output>> Array<I> {
+    /// For items that borrow from the call, which a body cannot return.
+    pub fn encoded(self, call: &Call<'_>) -> Result<Raw> {
+        let mut bytes = Vec::new();
+        self.put(call.result, &mut bytes).map(|_| Raw(bytes))
+    }
+}
+
 impl<I: IntoIterator<Item: Output>> Output for Array<I> {
     fn put(self, ty: Type, out: &mut Vec<u8>) -> Result<bool> {
         let (element, start, mut value) = (ty.scalar.vector_of().unwrap_or(ty.scalar), out.len(), Vec::new());

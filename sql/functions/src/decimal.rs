@@ -36,19 +36,22 @@ impl Call<'_> {
         if let Some((units, scale)) = Numeric::decode_small(self.bytes(index)?) {
             return Ok(Decimal::new(units, scale.into()));
         }
-        let number = self.numeric(index)?;
+        Ok(Decimal::from(&self.numeric(index)?))
+    }
+}
+
+impl From<&Numeric> for Decimal {
+    fn from(number: &Numeric) -> Self {
         let (digits, exponent) = number.scientific();
         let sign = if number.is_negative() { Sign::Minus } else { Sign::Plus };
         let units = BigInt::from_radix_be(sign, digits, 10).unwrap_or_default();
-        Ok(Decimal { units, scale: digits.len() as i64 - 1 - exponent }.truncate(number.scale()))
+        Self { units, scale: digits.len() as i64 - 1 - exponent }.truncate(number.scale())
     }
 }
 
 impl Output for Decimal {
     fn put(self, ty: Type, out: &mut Vec<u8>) -> Result<bool> {
-        let (sign, digits) = self.units.to_radix_be(10);
-        let point = digits.len() as i64 - self.scale;
-        Numeric::new(sign == Sign::Minus, digits, point, self.scale.max(0)).within_bounds()?.put(ty, out)
+        self.to_numeric().put(ty, out)
     }
 }
 
@@ -89,6 +92,12 @@ impl Decimal {
         let digit = |index| u32::from(digits.get(index).copied().unwrap_or(0));
         let both = (0..exponent.rem_euclid(4) as usize + 5).fold(0, |sum, index| sum * 10 + digit(index));
         (exponent.div_euclid(4), both / 10_000, both % 10_000)
+    }
+
+    pub fn to_numeric(&self) -> Result<Numeric> {
+        let (sign, digits) = self.units.to_radix_be(10);
+        let point = digits.len() as i64 - self.scale;
+        Numeric::new(sign == Sign::Minus, digits, point, self.scale.max(0)).within_bounds()
     }
 
     pub fn to_float(&self) -> f64 {

@@ -4,15 +4,21 @@
 //! is a function named for its symbol. Comparisons are not here: they go by [`order`]. A function that returns a set
 //! gives an array, and an aggregate that is not built into the planner is a function of the array of its inputs.
 
+mod aggregates;
 mod arithmetic;
+mod binary;
 mod call;
 mod decimal;
+mod formatting;
 pub mod keywords;
 mod library;
+mod like;
 mod math;
 pub mod order;
 mod powers;
+mod regex;
 mod resolve;
+mod text;
 mod trigonometry;
 
 use std::sync::LazyLock;
@@ -30,4 +36,16 @@ pub static BUILTINS: LazyLock<Library> = LazyLock::new(|| {
     library
 });
 
-const MODULES: &[fn(&mut Library)] = &[arithmetic::add, keywords::add, math::add, powers::add, trigonometry::add];
+const MODULES: &[fn(&mut Library)] = &[
+    aggregates::add,
+    binary::add,
+    formatting::add,
+    like::add,
+    regex::add,
+    text::add,
+    arithmetic::add,
+    keywords::add,
+    math::add,
+    powers::add,
+    trigonometry::add,
+];
