@@ -5,7 +5,7 @@ use std::str::Chars;
 
 use crate::codec::{self, is_space, trim};
 use crate::error::excerpt;
-use crate::tuple::{Field, put_field, put_with, take_field};
+use crate::tuple::{Field, check_size, put_field, put_with, take_field};
 use crate::{Context, Error, Result, Scalar, SqlState};
 
 /// Appends an array. `write` appends each element with its length, as in a tuple.
@@ -24,6 +24,17 @@ pub fn encode(element: Scalar, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8
         out.truncate(start + 12);
     }
     Ok(())
+}
+
+pub fn from_fields<'a>(element: Scalar, mut fields: impl Iterator<Item = Field<'a>>) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    encode(element, &mut out, |out| {
+        fields.try_for_each(|field| {
+            put_field(out, field);
+            check_size(out.len())
+        })
+    })?;
+    Ok(out)
 }
 
 pub fn elements(bytes: &[u8]) -> Result<Vec<Field<'_>>> {

@@ -42,30 +42,25 @@ impl<'a> Tree<'a> {
         members.binary_search_by(|(own, _)| key_order(own, key))
     }
 
-    /// With `space` after each comma and colon.
-    pub fn write(&self, space: &str, out: &mut Vec<u8>) {
-        let mut separator = ["", ""];
-        let mut separate = |out: &mut Vec<u8>| {
-            std::mem::replace(&mut separator, [",", space]).iter().for_each(|part| out.extend(part.bytes()));
-        };
+    /// With no spaces.
+    pub fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Leaf(text) => out.extend(text.bytes()),
             Self::Array(elements) => {
                 out.push(b'[');
-                for element in elements {
-                    separate(out);
-                    element.write(space, out);
+                for (index, element) in elements.iter().enumerate() {
+ out.extend((index > 0).then_some(b','));
+                    element.write(out);
                 }
                 out.push(b']');
             }
             Self::Object(members) => {
                 out.push(b'{');
-                for (key, value) in members {
-                    separate(out);
+                for (index, (key, value)) in members.iter().enumerate() {
+ out.extend((index > 0).then_some(b','));
                     quote(key.as_bytes(), out);
                     out.push(b':');
-                    out.extend(space.bytes());
-                    value.write(space, out);
+                    value.write(out);
                 }
                 out.push(b'}');
             }

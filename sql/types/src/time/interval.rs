@@ -167,7 +167,7 @@ impl Interval {
         }
     }
 
-    fn checked(self) -> Result<Self> {
+    pub fn checked(self) -> Result<Self> {
         if self.micros.unsigned_abs() > MAX_MICROS {
             let hint = "Its hours, minutes and seconds hold up to 2562047 hours. Give the rest as days or months.";
             return Err(SqlState::DATETIME_OVERFLOW.error("interval out of range").with_hint(hint));

@@ -1,13 +1,13 @@
 //! Dates and times. As in Postgres, a date counts days and a timestamp microseconds from 2000-01-01, and the least
 //! and greatest integers mean infinity.
 
+mod day;
 mod interval;
 mod parse;
 mod truncate;
 mod zone;
 
-use chrono::{Datelike, NaiveDate};
-
+pub use day::{Day, MONTHS, WEEKDAYS};
 pub use interval::Interval;
 pub(crate) use parse::{parse_date, parse_time, parse_timestamp, parse_timestamptz};
 pub use truncate::{Truncator, Unit};
@@ -16,15 +16,13 @@ pub use zone::Zone;
 use crate::{Result, SqlState};
 
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
+pub const MICROS_PER_MINUTE: i64 = 60 * MICROS_PER_SECOND;
+pub const MICROS_PER_HOUR: i64 = 3600 * MICROS_PER_SECOND;
 pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
-const DAYS_FROM_UNIX_EPOCH: i32 = 10_957;
+const DAYS_FROM_UNIX_EPOCH: i32 = -Day::UNIX_EPOCH as i32;
 const MICROS_FROM_UNIX_EPOCH: i64 = DAYS_FROM_UNIX_EPOCH as i64 * MICROS_PER_DAY;
-const DAYS_FROM_YEAR_ONE: i64 = 730_120;
 
-/// The calendar repeats after 400 years, which carries chrono's arithmetic past its own range.
-const DAYS_PER_CYCLE: i64 = 146_097;
-
-const DATES: std::ops::Range<i32> = -2_451_545..2_145_031_949;
+const DATES: std::ops::Range<i32> = Day::JULIAN_EPOCH as i32..2_145_031_949;
 /// Ends with the year 294246, 30 years before Postgres's, so that each also fits 64 bits counted from 1970.
 const TIMESTAMPS: std::ops::Range<i64> = DATES.start as i64 * MICROS_PER_DAY..106_741_025 * MICROS_PER_DAY;
 
@@ -70,7 +68,7 @@ pub fn check_timestamp(timestamp: i64) -> Result<i64> {
     valid.then_some(timestamp).ok_or_else(|| SqlState::DATETIME_OVERFLOW.error("timestamp out of range"))
 }
 
-pub(crate) fn date_to_timestamp(date: i32) -> Result<i64> {
+pub fn date_to_timestamp(date: i32) -> Result<i64> {
     match date {
         i32::MIN => Ok(i64::MIN),
         i32::MAX => Ok(i64::MAX),
@@ -78,7 +76,7 @@ pub(crate) fn date_to_timestamp(date: i32) -> Result<i64> {
     }
 }
 
-pub(crate) fn timestamp_to_date(timestamp: i64) -> i32 {
+pub fn timestamp_to_date(timestamp: i64) -> i32 {
     match timestamp {
         i64::MIN => i32::MIN,
         i64::MAX => i32::MAX,
@@ -87,22 +85,10 @@ pub(crate) fn timestamp_to_date(timestamp: i64) -> i32 {
 }
 
 /// Rounds to a number of digits of a second, halves away from zero.
-pub(crate) fn round_micros(micros: i64, digits: Option<u8>) -> i64 {
+pub fn round_micros(micros: i64, digits: Option<u8>) -> i64 {
     let Some(digits) = digits.filter(|_| is_finite(micros)) else { return micros };
     let unit = 10i64.pow(6u32.saturating_sub(digits.into()));
     micros.saturating_add(unit / 2 * micros.signum()) / unit * unit
-}
-
-/// The year before 1 is 0.
-fn days_from_civil(year: i64, month: u32, day: u32) -> Option<i64> {
-    let date = NaiveDate::from_ymd_opt(year.rem_euclid(400) as i32, month, day)?;
-    Some(i64::from(date.num_days_from_ce()) - DAYS_FROM_YEAR_ONE + year.div_euclid(400).checked_mul(DAYS_PER_CYCLE)?)
-}
-
-fn civil_from_days(days: i64) -> (i64, u32, u32) {
-    let in_cycle = days.rem_euclid(DAYS_PER_CYCLE) + DAYS_FROM_YEAR_ONE;
-    let date = NaiveDate::from_num_days_from_ce_opt(in_cycle as i32).expect("a day between 2000 and 2400");
-    (i64::from(date.year()) + days.div_euclid(DAYS_PER_CYCLE) * 400, date.month(), date.day())
 }
 
 fn put_padded(value: u64, width: usize, out: &mut Vec<u8>) {
@@ -114,11 +100,11 @@ fn put_padded(value: u64, width: usize, out: &mut Vec<u8>) {
 
 /// Prints a date, then whatever `between` appends, then the era.
 fn format_days(days: i64, out: &mut Vec<u8>, between: impl FnOnce(&mut Vec<u8>)) {
-    let (year, month, day) = civil_from_days(days);
+    let Day { year, month, day, .. } = Day::numbered(days);
     put_padded(if year > 0 { year } else { 1 - year } as u64, 4, out);
     for part in [month, day] {
         out.push(b'-');
-        put_padded(part.into(), 2, out);
+        put_padded(part as u64, 2, out);
     }
     between(out);
     if year <= 0 {

@@ -1,7 +1,7 @@
 //! Date and time input: ISO 8601, month names, and month/day/year, which is Postgres's default order.
 
 use super::zone::{Zone, offset_seconds};
-use super::{MICROS_PER_DAY, MICROS_PER_SECOND, check_date, check_timestamp, date_to_timestamp, days_from_civil};
+use super::{MICROS_PER_DAY, MICROS_PER_SECOND, check_date, check_timestamp, date_to_timestamp, Day};
 use crate::codec::{is_space, trim};
 use crate::error::excerpt;
 use crate::{Context, Error, Result, SqlState};
@@ -191,7 +191,7 @@ impl<'a> Reader<'a> {
             year if self.before_christ => 1 - year,
             year => year,
         };
-        let days = days_from_civil(year, month, number(day)?).and_then(|days| i32::try_from(days).ok());
+        let days = Day::number_of(year, month.into(), number(day)?.into()).and_then(|days| i32::try_from(days).ok());
         days.filter(|days| *days != i32::MAX && *days != i32::MIN).ok_or(Fault::Range)
     }
 }

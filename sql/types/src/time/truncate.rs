@@ -1,6 +1,6 @@
 //! Cutting a timestamp down to the start of its hour, day, month and so on.
 
-use super::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone, civil_from_days, days_from_civil, is_finite};
+use super::{MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, Day, Zone, is_finite};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unit {
@@ -8,23 +8,29 @@ pub enum Unit {
     Clock(i64),
     Day,
     Week,
-    /// That many months, which divide a year.
+    /// That many months, which divide a year or make a decade, a century or a millennium.
     Months(u32),
 }
 
 impl Unit {
+    /// Postgres looks at ten letters and no more.
     pub fn named(name: &str) -> Option<Self> {
-        Some(match name.to_ascii_lowercase().trim_end_matches('s') {
-            "microsecond" => Self::Clock(1),
-            "millisecond" => Self::Clock(1000),
-            "second" => Self::Clock(MICROS_PER_SECOND),
-            "minute" => Self::Clock(60 * MICROS_PER_SECOND),
-            "hour" => Self::Clock(3600 * MICROS_PER_SECOND),
-            "day" => Self::Day,
-            "week" => Self::Week,
-            "month" => Self::Months(1),
-            "quarter" => Self::Months(3),
-            "year" => Self::Months(12),
+        let mut letters = [0; 10];
+        letters.iter_mut().zip(name.bytes()).for_each(|(letter, byte)| *letter = byte.to_ascii_lowercase());
+        Some(match &letters[..name.len().min(10)] {
+            b"us" | b"usec" | b"usecs" | b"usecond" | b"useconds" | b"microsecon" => Self::Clock(1),
+            b"ms" | b"msec" | b"msecs" | b"msecond" | b"mseconds" | b"millisecon" => Self::Clock(1000),
+            b"s" | b"sec" | b"secs" | b"second" | b"seconds" => Self::Clock(MICROS_PER_SECOND),
+            b"m" | b"min" | b"mins" | b"minute" | b"minutes" => Self::Clock(MICROS_PER_MINUTE),
+            b"h" | b"hr" | b"hrs" | b"hour" | b"hours" => Self::Clock(MICROS_PER_HOUR),
+            b"d" | b"day" | b"days" => Self::Day,
+            b"w" | b"week" | b"weeks" => Self::Week,
+            b"mon" | b"mons" | b"month" | b"months" => Self::Months(1),
+            b"qtr" | b"quarter" => Self::Months(3),
+            b"y" | b"yr" | b"yrs" | b"year" | b"years" => Self::Months(12),
+            b"dec" | b"decs" | b"decade" | b"decades" => Self::Months(120),
+            b"c" | b"cent" | b"century" | b"centuries" => Self::Months(1200),
+            b"mil" | b"mils" | b"millennium" | b"millennia" => Self::Months(12_000),
             _ => return None,
         })
     }
@@ -54,11 +60,12 @@ impl Truncator {
             (Unit::Clock(micros), _) => return timestamp.saturating_sub(local.rem_euclid(micros)),
             (_, Some((last_day, start))) if last_day == day => return start,
             (Unit::Day, _) => day,
-            // Day 0 is a Saturday, and a week starts on Monday.
-            (Unit::Week, _) => day - (day + 5).rem_euclid(7),
-            (Unit::Months(months), _) => {
-                let (year, month, _) = civil_from_days(day);
-                days_from_civil(year, month - (month - 1) % months, 1).unwrap_or(day)
+            (Unit::Week, _) => Day::numbered(day).monday(),
+            (Unit::Months(size), _) => {
+                // A century and a millennium start with their year 1.
+                let Day { year, month, .. } = Day::numbered(day);
+                let months = (year - i64::from(size > 120)) * 12 + month - 1;
+                Day::first_of(year, month - months.rem_euclid(size.into()))
             }
         };
         self.last.insert((day, self.zone.to_utc(first_day.saturating_mul(MICROS_PER_DAY)))).1

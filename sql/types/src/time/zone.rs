@@ -1,9 +1,10 @@
 //! Time zones: a named one from the tz database, or a fixed offset.
 
 use chrono::{DateTime, Offset, TimeZone};
-use chrono_tz::Tz;
+use chrono_tz::{Tz, TzOffset};
 
-use super::{DAYS_PER_CYCLE, MICROS_PER_DAY, MICROS_PER_SECOND, is_finite, timestamp_to_unix};
+use super::day::DAYS_PER_CYCLE;
+use super::{Day, MICROS_PER_DAY, MICROS_PER_SECOND, is_finite, timestamp_to_unix};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Zone {
@@ -52,20 +53,27 @@ impl Zone {
         offset_seconds(text.trim_start_matches(|c: char| c.is_ascii_alphabetic())).map(|west| Self::Fixed(-west))
     }
 
-    pub(super) fn offset_seconds_at(self, timestamp: i64) -> i64 {
+    /// Reads an offset with its sign, which counts east as in ISO 8601.
+    pub fn from_offset(text: &str) -> Option<Self> {
+        offset_seconds(text).filter(|_| text.starts_with(['+', '-'])).map(Self::Fixed)
+    }
+
+    pub fn offset_seconds_at(self, timestamp: i64) -> i64 {
         match self {
             Self::Fixed(seconds) => seconds.into(),
-            Self::Named(zone) => {
-                // The database lists changes up to 2099. A later day follows a listed year in which its date
-                // falls on the same day of the week.
-                let (mut day, time) = (timestamp.div_euclid(MICROS_PER_DAY), timestamp.rem_euclid(MICROS_PER_DAY));
-                if day >= 36_525 {
-                    day = same_day_in_a_listed_year(day);
-                }
-                let micros = timestamp_to_unix(day.max(-5 * DAYS_PER_CYCLE) * MICROS_PER_DAY + time);
-                let instant = DateTime::from_timestamp_micros(micros).expect("a time between the years 0 and 2100");
-                zone.offset_from_utc_datetime(&instant.naive_utc()).fix().local_minus_utc().into()
+            Self::Named(zone) => rule_at(zone, timestamp).fix().local_minus_utc().into(),
+        }
+    }
+
+    /// Such as `CEST`, or the offset if it has none.
+    pub fn abbreviation_at(self, timestamp: i64) -> String {
+        match self {
+            Self::UTC => "UTC".into(),
+            Self::Fixed(seconds) => {
+                let (sign, minutes) = (if seconds < 0 { '-' } else { '+' }, seconds.abs() / 60);
+                format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60).trim_end_matches(":00").into()
             }
+            Self::Named(zone) => rule_at(zone, timestamp).to_string(),
         }
     }
 
@@ -84,9 +92,21 @@ impl Zone {
     }
 }
 
+/// The database lists changes up to 2099. A later day follows a listed year in which its date falls on the same day of
+/// the week.
+fn rule_at(zone: Tz, timestamp: i64) -> TzOffset {
+    let (mut day, time) = (timestamp.div_euclid(MICROS_PER_DAY), timestamp.rem_euclid(MICROS_PER_DAY));
+    if day >= 36_525 {
+        day = same_day_in_a_listed_year(day);
+    }
+    let micros = timestamp_to_unix(day.max(-5 * DAYS_PER_CYCLE) * MICROS_PER_DAY + time);
+    let instant = DateTime::from_timestamp_micros(micros).expect("a time between the years 0 and 2100");
+    zone.offset_from_utc_datetime(&instant.naive_utc())
+}
+
 fn same_day_in_a_listed_year(day: i64) -> i64 {
-    let (_, month, day_of_month) = super::civil_from_days(day);
-    let same_date = |year| super::days_from_civil(year, month, day_of_month);
+    let date = Day::numbered(day);
+    let same_date = |year| Day::number_of(year, date.month, date.day);
     (2040..2096).filter_map(same_date).find(|listed| (day - listed) % 7 == 0).expect("28 years hold every calendar")
 }
 
