@@ -1,9 +1,12 @@
 //! Dates and times. As in Postgres, a date counts days and a timestamp microseconds from 2000-01-01, and the least
 //! and greatest integers mean infinity.
 
+mod abbreviations;
 mod day;
 mod interval;
 mod parse;
+mod parse_interval;
+mod token;
 mod truncate;
 mod zone;
 

@@ -1,35 +1,27 @@
 //! Date and time input: ISO 8601, month names, and month/day/year, which is Postgres's default order.
 
+use std::borrow::Cow;
+
+use super::token::{Fault, Kind, Tokens, clock_micros, fraction_micros, whole_number};
 use super::zone::{Zone, offset_seconds};
-use super::{MICROS_PER_DAY, MICROS_PER_SECOND, check_date, check_timestamp, date_to_timestamp, Day};
-use crate::codec::{is_space, trim};
+use super::{
+    Day, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, MONTHS, WEEKDAYS, check_date,
+    check_timestamp, date_to_timestamp, is_finite,
+};
 use crate::error::excerpt;
 use crate::{Context, Error, Result, SqlState};
 
-const MONTHS: &str = "january february march april may june july august september october november december";
-const WEEKDAYS: &str = "sunday monday tuesday wednesday thursday friday saturday";
-
-#[derive(Default)]
-struct Parts {
-    date: Option<i32>,
-    time: Option<i64>,
-    zone: Option<Zone>,
-}
-
-enum Fault {
-    Syntax,
-    Range,
-    Offset,
-    Zone(String),
-}
-
 pub fn parse_date(text: &str, context: &Context) -> Result<i32> {
-    let parts = parse("date", text, context)?;
-    check_date(parts.date.ok_or_else(|| Fault::Syntax.error("date", text))?)
+    check_date(parse("date", text, context, Reader::date)?)
 }
 
 pub fn parse_time(text: &str, context: &Context) -> Result<i64> {
-    parse("time", text, context)?.time.ok_or_else(|| Fault::Syntax.error("time", text))
+    parse("time", text, context, |reader| {
+        if reader.year.is_some() {
+            reader.date()?;
+        }
+        reader.time()?.ok_or(Fault::Syntax)
+    })
 }
 
 pub fn parse_timestamp(text: &str, context: &Context) -> Result<i64> {
@@ -42,26 +34,23 @@ pub fn parse_timestamptz(text: &str, context: &Context) -> Result<i64> {
 }
 
 fn local(type_name: &str, text: &str, context: &Context) -> Result<(i64, Option<Zone>)> {
-    let parts = parse(type_name, text, context)?;
-    let midnight = date_to_timestamp(parts.date.ok_or_else(|| Fault::Syntax.error(type_name, text))?)?;
-    Ok((midnight.saturating_add(parts.time.unwrap_or(0)), parts.zone))
+    let (time, date, zone) = parse(type_name, text, context, |reader| Ok((reader.time()?, reader.date()?, reader.zone)))?;
+    let midnight = date_to_timestamp(date)?;
+    Ok((midnight + time.filter(|_| is_finite(midnight)).unwrap_or(0), zone))
 }
 
-fn parse(type_name: &str, text: &str, context: &Context) -> Result<Parts> {
-    let lower = trim(text).to_ascii_lowercase();
-    let on = |date| Ok(Parts { date: Some(date), ..Parts::default() });
-    match lower.as_str() {
-        "infinity" | "+infinity" => on(i32::MAX),
-        "-infinity" => on(i32::MIN),
-        "epoch" => Ok(Parts { date: Some(super::date_from_unix(0)), time: None, zone: Some(Zone::UTC) }),
-        "now" => {
-            let now = context.zone.to_local(context.now);
-            let zone = Zone::Fixed(context.zone.offset_seconds_at(context.now) as i32);
-            let (date, time) = (super::timestamp_to_date(now), now.rem_euclid(MICROS_PER_DAY));
-            Ok(Parts { date: Some(date), time: Some(time), zone: Some(zone) })
-        }
-        _ => Reader::default().read(&lower, context).map_err(|fault| fault.error(type_name, text)),
-    }
+fn parse<T>(
+    type_name: &str,
+    text: &str,
+    context: &Context,
+    finish: impl FnOnce(&Reader) -> Result<T, Fault>,
+) -> Result<T> {
+    let has_capitals = text.bytes().any(|byte| byte.is_ascii_uppercase());
+    let lower = if has_capitals { Cow::Owned(text.to_ascii_lowercase()) } else { Cow::Borrowed(text) };
+    let mut reader = Reader { wants_time: type_name == "time", ..Reader::default() };
+    let read = Tokens(&lower).try_for_each(|token| reader.take(token?, context));
+    read.and_then(|()| if reader.label.is_some() { Err(Fault::Syntax) } else { finish(&reader) })
+        .map_err(|fault| fault.error(type_name, text))
 }
 
 impl Fault {
@@ -81,145 +70,218 @@ impl Fault {
     }
 }
 
+fn name_index(names: &[&str], word: &[u8]) -> Option<usize> {
+    let is_short = word.len() == 3 || matches!(word, b"sept" | b"tues" | b"weds" | b"thur" | b"thurs");
+    let is_it = |name: &[u8]| if is_short { name[..3].eq_ignore_ascii_case(&word[..3]) } else { name.eq_ignore_ascii_case(word) };
+    names.iter().position(|name| is_it(name.as_bytes()))
+}
+
+/// Whether a number may follow the word at once. Any other word would then be the start of a zone, as in `UTC+3`.
+pub(super) fn is_keyword(word: &[u8]) -> bool {
+    matches!(word, b"t" | b"j" | b"jd" | b"julian" | b"am" | b"pm" | b"ad" | b"bc" | b"at" | b"on" | b"today")
+        || matches!(word, b"y" | b"m" | b"d" | b"h" | b"s")
+        || name_index(&MONTHS, word).or(name_index(&WEEKDAYS, word)).is_some()
+}
+
+/// What a word said that the next field is.
+#[derive(Clone, Copy, PartialEq)]
+enum Label {
+    Time,
+    Julian,
+}
+
 #[derive(Default)]
-struct Reader<'a> {
-    parts: Parts,
-    /// The numbers of the date, as written.
-    numbers: Vec<&'a str>,
-    month: Option<u32>,
-    before_christ: bool,
+struct Reader {
+    /// Bare digits are then a time, not a date.
+    wants_time: bool,
+    label: Option<Label>,
+    /// With the number of digits that it was written in.
+    year: Option<(i64, usize)>,
+    month: Option<i64>,
+    has_month_name: bool,
+    day: Option<i64>,
+    day_of_year: Option<i64>,
+    before_christ: Option<bool>,
+    weekday: Option<usize>,
+    infinity: Option<i32>,
+    time: Option<i64>,
+    is_afternoon: Option<bool>,
+    zone: Option<Zone>,
 }
 
 fn set_once<T>(slot: &mut Option<T>, value: T) -> Result<(), Fault> {
     slot.replace(value).map_or(Ok(()), |_| Err(Fault::Syntax))
 }
 
-fn span(text: &str, belongs: impl Fn(u8) -> bool) -> (&str, &str) {
-    text.split_at(text.bytes().take_while(|byte| belongs(*byte)).count())
-}
-
-fn name_index(names: &str, word: &str) -> Option<usize> {
-    names.split(' ').position(|name| name == word || (matches!(word.len(), 3 | 4) && name.starts_with(word)))
-}
-
-impl<'a> Reader<'a> {
-    fn read(mut self, mut rest: &'a str, context: &Context) -> Result<Parts, Fault> {
-        while let Some(first) = rest.bytes().next() {
-            let date_is_whole = self.numbers.len() + usize::from(self.month.is_some()) >= 3;
-            rest = match first {
-                b'0'..=b'9' => self.number(rest, date_is_whole)?,
-                b'a'..=b'z' => self.word(rest, context)?,
-                b'+' | b'-' if date_is_whole || self.parts.time.is_some() => {
-                    let digits = span(&rest[1..], |byte| byte.is_ascii_digit() || byte == b':').0.len();
-                    let fault = if digits == 0 { Fault::Syntax } else { Fault::Offset };
-                    set_once(&mut self.parts.zone, Zone::Fixed(offset_seconds(&rest[..=digits]).ok_or(fault)?))?;
-                    &rest[digits + 1..]
-                }
-                b'-' | b'/' | b'.' if !date_is_whole && (self.month.is_some() || !self.numbers.is_empty()) => {
-                    &rest[1..]
-                }
-                _ if first == b',' || is_space(first.into()) => &rest[1..],
-                _ => return Err(Fault::Syntax),
-            };
-        }
-        if self.month.is_some() || !self.numbers.is_empty() {
-            let date = self.date()?;
-            set_once(&mut self.parts.date, date)?;
-        }
-        Ok(self.parts)
+impl Reader {
+    fn has_date(&self) -> bool {
+        self.year.is_some() && self.month.is_some() && self.day.is_some()
     }
 
-    fn number(&mut self, text: &'a str, date_is_whole: bool) -> Result<&'a str, Fault> {
-        let (digits, rest) = span(text, |byte| byte.is_ascii_digit());
-        if rest.starts_with(':') || date_is_whole {
-            let (clock, rest) = span(text, |byte| byte.is_ascii_digit() || byte == b':' || byte == b'.');
-            set_once(&mut self.parts.time, time_of_day(clock)?)?;
-            return Ok(rest);
+    fn take(&mut self, (kind, text): (Kind, &str), context: &Context) -> Result<(), Fault> {
+        let has_digit_first = text.starts_with(|c: char| c.is_ascii_digit());
+        let has_no_date = self.year.is_none() && self.month.is_none();
+        let is_past_date = self.month.is_some() && self.day.is_some() || self.wants_time && self.time.is_some();
+        match (kind, self.label.take()) {
+            (Kind::Number, Some(Label::Julian)) => self.julian(text),
+            (Kind::Clock, None | Some(Label::Time)) => set_once(&mut self.time, clock_micros(text)?),
+            (Kind::Number, Some(Label::Time)) => self.packed_time(text),
+            (Kind::Number, None) if self.wants_time => self.packed_time(text),
+            (Kind::Number, None) if has_no_date && text.contains('.') => self.joined_date(text),
+            (Kind::Number, None) => self.number(text),
+            (Kind::Joined, label)
+                if has_digit_first && (is_past_date || label.is_some() || self.wants_time && text.matches('-').count() == 1) =>
+            {
+                let (first, offset) = text.split_once('-').ok_or(Fault::Syntax)?;
+                self.offset(-1, offset)?;
+                if label == Some(Label::Julian) { self.julian(first) } else { self.packed_time(first) }
+            }
+            (_, Some(_)) => Err(Fault::Syntax),
+            (Kind::Joined, _) if is_past_date => {
+                set_once(&mut self.zone, Zone::from_name(text).ok_or_else(|| Fault::Zone(text.to_owned()))?)
+            }
+            (Kind::Joined, _) => self.joined_date(text),
+            (Kind::Signed(sign), _) if has_digit_first => self.offset(sign, text),
+            (Kind::Signed(sign), _) if text == "infinity" => {
+                set_once(&mut self.infinity, if sign < 0 { i32::MIN } else { i32::MAX })
+            }
+            (Kind::Signed(_), _) => Err(Fault::Syntax),
+            (Kind::Word, _) => self.word(text, context),
         }
-        if digits.len() == 8 && self.numbers.is_empty() {
-            self.numbers.extend([&digits[..4], &digits[4..6], &digits[6..]]);
-        } else {
-            self.numbers.push(digits);
-        }
-        Ok(rest)
     }
 
-    fn word(&mut self, text: &'a str, context: &Context) -> Result<&'a str, Fault> {
-        let (word, rest) = span(text, |byte| byte.is_ascii_lowercase());
+    fn offset(&mut self, sign: i64, digits: &str) -> Result<(), Fault> {
+        set_once(&mut self.zone, Zone::Fixed(sign as i32 * offset_seconds(digits)?))
+    }
+
+    fn set_day(&mut self, number: i64) -> Result<(), Fault> {
+        let Day { year, month, day, .. } = Day::numbered(number);
+        set_once(&mut self.year, (if year > 0 { year } else { 1 - year }, 4))?;
+        self.before_christ = self.before_christ.or((year <= 0).then_some(true));
+        set_once(&mut self.month, month).and(set_once(&mut self.day, day))
+    }
+
+    fn julian(&mut self, text: &str) -> Result<(), Fault> {
+        let (whole, fraction) = text.split_at(text.find('.').unwrap_or(text.len()));
+        if let Ok(fraction) = fraction.parse::<f64>() {
+            set_once(&mut self.time, (fraction * MICROS_PER_DAY as f64) as i64)?;
+        }
+        self.set_day(whole_number(whole)? + Day::JULIAN_EPOCH)
+    }
+
+    /// `HHMM` or `HHMMSS`, and a fraction.
+    fn packed_time(&mut self, text: &str) -> Result<(), Fault> {
+        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+        let (4 | 6, Ok(digits)) = (whole.len(), whole_number(whole)) else { return Err(Fault::Syntax) };
+        let digits = if whole.len() == 4 { digits * 100 } else { digits };
+        let (hours, minutes @ 0..60, seconds @ 0..=60) = (digits / 10_000, digits / 100 % 100, digits % 100) else {
+            return Err(Fault::Range);
+        };
+        let micros = hours * MICROS_PER_HOUR + minutes * MICROS_PER_MINUTE + seconds * MICROS_PER_SECOND;
+        set_once(&mut self.time, micros + fraction_micros(fraction)?)
+    }
+
+    /// A month's name is taken first, since it decides what the numbers around it are.
+    fn joined_date(&mut self, text: &str) -> Result<(), Fault> {
+        for name in text.split(|c: char| !c.is_ascii_lowercase()).filter(|name| !name.is_empty()) {
+            set_once(&mut self.month, name_index(&MONTHS, name.as_bytes()).ok_or(Fault::Syntax)? as i64 + 1)?;
+        }
+        for digits in text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()) {
+            self.date_number(digits, text.contains(|c: char| c.is_ascii_lowercase()))?;
+        }
+        if self.has_date() { Ok(()) } else { Err(Fault::Syntax) }
+    }
+
+    fn number(&mut self, text: &str) -> Result<(), Fault> {
+        if self.has_date() || text.contains('.') {
+            return self.packed_time(text);
+        }
+        let is_packed = text.len() >= 6 && (self.time.is_none() || self.year.is_none() && self.month.is_none());
+        if !is_packed {
+            return self.date_number(text, self.has_month_name);
+        }
+        let (year, rest) = text.split_at(text.len() - 4);
+        set_once(&mut self.year, (whole_number(year)?, year.len()))?;
+        set_once(&mut self.month, whole_number(&rest[..2])?).and(set_once(&mut self.day, whole_number(&rest[2..])?))
+    }
+
+    /// Takes a number for the first field of the date that it can be.
+    fn date_number(&mut self, digits: &str, has_month_name: bool) -> Result<(), Fault> {
+        let (value, is_long) = (whole_number(digits)?, digits.len() > 2);
+        i32::try_from(value).map_err(|_| Fault::Range)?;
+        match (self.year, self.month, self.day) {
+            (Some(_), None, None) if digits.len() == 3 && (1..=366).contains(&value) => {
+                (self.month, self.day, self.day_of_year) = (Some(1), Some(1), Some(value));
+            }
+            (None, None, None) if is_long => self.year = Some((value, digits.len())),
+            (None, Some(_), None) if is_long && has_month_name => self.year = Some((value, digits.len())),
+            (_, None, _) => self.month = Some(value),
+            (_, _, None) => self.day = Some(value),
+            _ => set_once(&mut self.year, (value, digits.len()))?,
+        }
+        Ok(())
+    }
+
+    fn word(&mut self, word: &str, context: &Context) -> Result<(), Fault> {
+        let now = || context.zone.to_local(context.now);
         match word {
-            "t" | "ad" | "at" | "on" => {}
-            "z" => set_once(&mut self.parts.zone, Zone::UTC)?,
-            "bc" => self.before_christ = true,
-            "am" | "pm" => {
-                let half_day = MICROS_PER_DAY / 2;
-                let time = self.parts.time.as_mut().ok_or(Fault::Syntax)?;
-                if *time >= half_day + 3600 * MICROS_PER_SECOND {
-                    return Err(Fault::Range);
-                }
-                *time = *time % half_day + if word == "pm" { half_day } else { 0 };
-            }
+            "at" | "on" => Ok(()),
+            "t" if self.has_date() || self.wants_time => set_once(&mut self.label, Label::Time),
+            "j" | "jd" | "julian" => set_once(&mut self.label, Label::Julian),
+            "z" => set_once(&mut self.zone, Zone::UTC),
+            "ad" | "bc" => set_once(&mut self.before_christ, word == "bc"),
+            "am" | "pm" => set_once(&mut self.is_afternoon, word == "pm"),
+            "infinity" => set_once(&mut self.infinity, i32::MAX),
+            "epoch" => self.set_day(Day::UNIX_EPOCH).and(set_once(&mut self.zone, Zone::UTC)),
+            "allballs" => set_once(&mut self.time, 0).and(set_once(&mut self.zone, Zone::UTC)),
             "yesterday" | "today" | "tomorrow" => {
-                let today = super::timestamp_to_date(context.zone.to_local(context.now));
-                set_once(&mut self.parts.date, today + i32::from(word == "tomorrow") - i32::from(word == "yesterday"))?;
+                self.set_day(Day::of(now()).number + i64::from(word == "tomorrow") - i64::from(word == "yesterday"))
             }
-            _ if name_index(WEEKDAYS, word).is_some() => {}
-            _ => match name_index(MONTHS, word) {
-                Some(month) => set_once(&mut self.month, month as u32 + 1)?,
-                None => {
-                    let (name, rest) = span(text, |byte| byte.is_ascii_graphic());
-                    let unknown = || if name.contains('/') { Fault::Zone(name.to_owned()) } else { Fault::Syntax };
-                    set_once(&mut self.parts.zone, Zone::from_name(name).ok_or_else(unknown)?)?;
-                    return Ok(rest);
+            "now" => {
+                self.set_day(Day::of(now()).number)?;
+                set_once(&mut self.time, now().rem_euclid(MICROS_PER_DAY))?;
+                set_once(&mut self.zone, Zone::Fixed(context.zone.offset_seconds_at(context.now) as i32))
+            }
+            _ if let Some(weekday) = name_index(&WEEKDAYS, word.as_bytes()) => set_once(&mut self.weekday, weekday),
+            _ if let Some(month) = name_index(&MONTHS, word.as_bytes()) => {
+                // The number before the name, which looked like a month, was the day.
+                if !self.has_month_name && self.day.is_none() {
+                    self.day = self.month.take_if(|number| (1..=31).contains(number));
                 }
-            },
+                self.has_month_name = true;
+                set_once(&mut self.month, month as i64 + 1)
+            }
+            _ => set_once(&mut self.zone, Zone::from_name(word).ok_or(Fault::Syntax)?),
         }
-        Ok(rest)
     }
 
     fn date(&self) -> Result<i32, Fault> {
-        let number = |digits: &str| digits.parse::<u32>().map_err(|_| Fault::Range);
-        let (year, month, day) = match (self.month, &self.numbers[..]) {
-            (None, &[year, month, day]) if year.len() > 2 => (year, number(month)?, day),
-            (None, &[month, day, year]) => (year, number(month)?, day),
-            (Some(month), &[year, day]) if year.len() > 2 => (year, month, day),
-            (Some(month), &[day, year]) => (year, month, day),
+        if self.month.is_some_and(|month| !(1..=12).contains(&month)) || self.day.is_some_and(|day| !(1..=31).contains(&day)) {
+            return Err(Fault::Range);
+        }
+        let year = match self.year {
+            Some((year @ 1.., _)) if self.before_christ == Some(true) => Some(1 - year),
+            Some((year, ..=2)) if self.before_christ != Some(true) => Some(year + if year < 70 { 2000 } else { 1900 }),
+            Some((0, _)) => return Err(Fault::Range),
+            year => year.map(|(year, _)| year),
+        };
+        let (year, month, day) = match (self.infinity, year, self.month, self.day) {
+            (Some(infinity), None, None, None) => return Ok(infinity),
+            (None, Some(year), Some(month), Some(day)) => (year, month, day),
             _ => return Err(Fault::Syntax),
         };
-        let year = match i64::from(number(year)?) {
-            short if year.len() <= 2 && !self.before_christ => short + if short < 70 { 2000 } else { 1900 },
-            0 => return Err(Fault::Range),
-            year if self.before_christ => 1 - year,
-            year => year,
-        };
-        let days = Day::number_of(year, month.into(), number(day)?.into()).and_then(|days| i32::try_from(days).ok());
-        days.filter(|days| *days != i32::MAX && *days != i32::MIN).ok_or(Fault::Range)
+        let number = Day::number_of(year, month, day).map(|number| number + self.day_of_year.unwrap_or(1) - 1);
+        number.and_then(|number| number.try_into().ok()).filter(|days| *days != i32::MAX).ok_or(Fault::Range)
     }
-}
 
-/// The microseconds of the digits after a decimal point.
-pub(super) fn fraction_micros(digits: &str) -> Option<i64> {
-    if digits.is_empty() {
-        return Some(0);
+    fn time(&self) -> Result<Option<i64>, Fault> {
+        const HALF_DAY: i64 = MICROS_PER_DAY / 2;
+        match (self.time, self.is_afternoon) {
+            (Some(..=MICROS_PER_DAY) | None, None) => Ok(self.time),
+            (time, Some(is_afternoon)) if time < Some(HALF_DAY + MICROS_PER_HOUR) => {
+                Ok(Some(time.unwrap_or(0) % HALF_DAY + HALF_DAY * i64::from(is_afternoon)).filter(|_| time.is_some() || !self.wants_time))
+            }
+            _ => Err(Fault::Range),
+        }
     }
-    let fraction: f64 = format!("0.{digits}").parse().ok()?;
-    Some((fraction * 1e6).round_ties_even() as i64)
-}
-
-fn time_of_day(clock: &str) -> Result<i64, Fault> {
-    let (whole, fraction) = clock.split_once('.').unwrap_or((clock, ""));
-    let mut parts = whole.split(':');
-    let parts = match [parts.next(), parts.next(), parts.next(), parts.next()] {
-        [Some(hours), Some(minutes), Some(seconds), None] => [hours, minutes, seconds],
-        [Some(minutes), Some(seconds), None, _] if !fraction.is_empty() => ["0", minutes, seconds],
-        [Some(hours), Some(minutes), None, _] => [hours, minutes, "0"],
-        [_, None, ..] if whole.len() == 6 => [&whole[..2], &whole[2..4], &whole[4..]],
-        [_, None, ..] if whole.len() == 4 && fraction.is_empty() => [&whole[..2], &whole[2..], "0"],
-        _ => return Err(Fault::Syntax),
-    };
-    let [Ok(hours), Ok(minutes), Ok(seconds)] = parts.map(|part| part.parse::<u16>().map(i64::from)) else {
-        return Err(Fault::Syntax);
-    };
-    let micros = (hours * 3600 + minutes * 60 + seconds) * MICROS_PER_SECOND;
-    let micros = micros + fraction_micros(fraction).ok_or(Fault::Syntax)?;
-    if minutes > 59 || seconds > 60 || micros > MICROS_PER_DAY { Err(Fault::Range) } else { Ok(micros) }
 }

@@ -1,9 +1,14 @@
 //! Time zones: a named one from the tz database, or a fixed offset.
 
-use chrono::{DateTime, Offset, TimeZone};
-use chrono_tz::{Tz, TzOffset};
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
+use chrono::{DateTime, Offset, TimeZone};
+use chrono_tz::{TZ_VARIANTS, Tz, TzOffset};
+
+use super::abbreviations::{FIXED, OF_PLACES};
 use super::day::DAYS_PER_CYCLE;
+use super::token::{Fault, whole_number};
 use super::{Day, MICROS_PER_DAY, MICROS_PER_SECOND, is_finite, timestamp_to_unix};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,14 +18,15 @@ pub enum Zone {
     Named(Tz),
 }
 
-/// The abbreviations that input may use, with minutes east of Greenwich.
-#[rustfmt::skip]
-const ABBREVIATIONS: [(&str, i32); 30] = [
-    ("z", 0), ("zulu", 0), ("ut", 0), ("utc", 0), ("gmt", 0), ("wet", 0), ("bst", 60), ("cet", 60), ("cest", 120),
-    ("eet", 120), ("eest", 180), ("msk", 180), ("hkt", 480), ("sgt", 480), ("jst", 540), ("kst", 540), ("aest", 600),
-    ("aedt", 660), ("nzst", 720), ("nzdt", 780), ("edt", -240), ("est", -300), ("cdt", -300), ("cst", -360),
-    ("mdt", -360), ("mst", -420), ("pdt", -420), ("pst", -480), ("akst", -540), ("hst", -600),
-];
+/// By name in lower case, as are the abbreviations.
+static PLACES: LazyLock<HashMap<String, Zone>> =
+    LazyLock::new(|| TZ_VARIANTS.iter().map(|zone| (zone.name().to_ascii_lowercase(), Zone::Named(*zone))).collect());
+
+static ABBREVIATIONS: LazyLock<HashMap<&str, Zone>> = LazyLock::new(|| {
+    let fixed = FIXED.iter().map(|(names, minutes)| (names, Zone::Fixed(minutes * 60)));
+    let all = fixed.chain(OF_PLACES.iter().map(|(names, place)| (names, Zone::Named(*place))));
+    all.flat_map(|(names, zone)| names.split(' ').map(move |name| (name, zone))).collect()
+});
 
 impl Zone {
     pub const UTC: Self = Self::Fixed(0);
@@ -33,29 +39,33 @@ impl Zone {
         if text.eq_ignore_ascii_case("utc") {
             return Some(Self::UTC);
         }
-        Self::named(text).or_else(|| Self::posix(text))
+        let posix = || Self::posix(text).filter(|zone| zone.offset_seconds_at(0).abs() < 16 * 3600);
+        PLACES.get(&text.to_ascii_lowercase()).copied().or_else(posix)
     }
 
     /// Reads the zone of a timestamp or of `AT TIME ZONE`, given in lower case.
     pub fn from_name(text: &str) -> Option<Self> {
-        let abbreviation = ABBREVIATIONS.iter().find(|(name, _)| *name == text);
-        abbreviation
-            .map(|(_, minutes)| Self::Fixed(minutes * 60))
-            .or_else(|| Self::named(text))
-            .or_else(|| Self::posix(text))
+        ABBREVIATIONS.get(text).or_else(|| PLACES.get(text)).copied().or_else(|| Self::posix(text))
     }
 
-    fn named(name: &str) -> Option<Self> {
-        chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name)).copied().map(Self::Named)
-    }
-
+    /// Any name, which may be in angle brackets, and hours west. Rules for daylight saving are not read.
     fn posix(text: &str) -> Option<Self> {
-        offset_seconds(text.trim_start_matches(|c: char| c.is_ascii_alphabetic())).map(|west| Self::Fixed(-west))
+        let offset = match text.strip_prefix('<') {
+            Some(rest) => rest.split_once('>')?.1,
+            None => text.trim_start_matches(|c: char| !c.is_ascii_digit() && !"+-,".contains(c)),
+        };
+        let mut parts = offset.strip_prefix(['+', '-']).unwrap_or(offset).split(':');
+        let mut seconds = 0;
+        for ((unit, most), digits) in [(3600, 167), (60, 59), (1, 60)].into_iter().zip(&mut parts) {
+            seconds += unit * whole_number(digits).ok().filter(|count| *count <= most && !digits.is_empty())? as i32;
+        }
+        parts.next().is_none().then_some(Self::Fixed(if offset.starts_with('-') { seconds } else { -seconds }))
     }
 
     /// Reads an offset with its sign, which counts east as in ISO 8601.
     pub fn from_offset(text: &str) -> Option<Self> {
-        offset_seconds(text).filter(|_| text.starts_with(['+', '-'])).map(Self::Fixed)
+        let seconds = offset_seconds(text.strip_prefix(['+', '-'])?).ok()?;
+        Some(Self::Fixed(if text.starts_with('-') { -seconds } else { seconds }))
     }
 
     pub fn offset_seconds_at(self, timestamp: i64) -> i64 {
@@ -114,18 +124,14 @@ fn shift(timestamp: i64, seconds: i64) -> i64 {
     if is_finite(timestamp) { timestamp.saturating_add(seconds * MICROS_PER_SECOND) } else { timestamp }
 }
 
-/// Reads `+H`, `+HHMM` or `+H:MM[:SS]`.
-pub(super) fn offset_seconds(text: &str) -> Option<i32> {
-    let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let parts: Vec<i32> =
-        digits.split(':').map(|part| part.parse::<u16>().ok().map(i32::from)).collect::<Option<_>>()?;
-    let (hours, minutes, seconds) = match parts[..] {
-        [packed] if digits.len() > 2 => (packed / 100, packed % 100, 0),
-        [hours] => (hours, 0, 0),
-        [hours, minutes] => (hours, minutes, 0),
-        [hours, minutes, seconds] => (hours, minutes, seconds),
-        _ => return None,
+/// Reads `H`, `HHMM` or `H:MM[:SS]`.
+pub(super) fn offset_seconds(text: &str) -> Result<i32, Fault> {
+    let mut parts = text.splitn(3, ':').map(whole_number);
+    let mut next = || parts.next().transpose().map_err(|fault| if let Fault::Range = fault { Fault::Offset } else { fault });
+    let parts = match (next()?.unwrap_or(0), next()?, next()?) {
+        (packed, None, _) if text.len() > 2 => (packed / 100, packed % 100, 0),
+        (hours, minutes, seconds) => (hours, minutes.unwrap_or(0), seconds.unwrap_or(0)),
     };
-    let sign = if text.starts_with('-') { -1 } else { 1 };
-    (hours < 16 && minutes < 60 && seconds < 60).then_some(sign * (hours * 3600 + minutes * 60 + seconds))
+    let (hours @ 0..16, minutes @ 0..60, seconds @ 0..60) = parts else { return Err(Fault::Offset) };
+    Ok((hours * 3600 + minutes * 60 + seconds) as i32)
 }
