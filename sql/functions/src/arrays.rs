@@ -13,7 +13,10 @@ pub fn add(library: &mut Library) {
     add_searches(library);
     add_shapes(library);
     library.add("unnest(anyarray) -> setof anyelement", |call| Ok(Raw(call.bytes(0)?.to_vec())));
-    library.add_each(&["array_to_string(anyarray, text) -> text", "lax array_to_string(anyarray, text, text) -> text"], join);
+    library.add_each(
+        &["array_to_string(anyarray, text) -> text", "lax array_to_string(anyarray, text, text) -> text"],
+        join,
+    );
     library.add_each(
         &[
             "_pg_expandarray(int2vector) -> setof (x int2, n int4)",
@@ -34,10 +37,13 @@ pub fn add(library: &mut Library) {
 }
 
 fn add_builders(library: &mut Library) {
-    library.add_each(&["lax ||(anyarray, anyarray) -> anyarray", "lax array_cat(anyarray, anyarray) -> anyarray"], |call| {
-        let both = elements(call, 0)?.into_iter().chain(elements(call, 1)?);
-        (!call.is_null(0) || !call.is_null(1)).then(|| built(call, both)).transpose()
-    });
+    library.add_each(
+        &["lax ||(anyarray, anyarray) -> anyarray", "lax array_cat(anyarray, anyarray) -> anyarray"],
+        |call| {
+            let both = elements(call, 0)?.into_iter().chain(elements(call, 1)?);
+            (!call.is_null(0) || !call.is_null(1)).then(|| built(call, both)).transpose()
+        },
+    );
     library.add_each(
         &["lax ||(anyarray, anyelement) -> anyarray", "lax array_append(anyarray, anyelement) -> anyarray"],
         |call| built(call, elements(call, 0)?.into_iter().chain([call.values[1]])),
@@ -90,7 +96,14 @@ fn add_searches(library: &mut Library) {
 fn add_shapes(library: &mut Library) {
     library.add("cardinality(anyarray) -> int4", |call| Ok(call.elements(0)?.len()));
     library.add("array_ndims(anyarray) -> int4", |call| Ok(bounds(call)?.map(|_| 1)));
-    library.add("array_length(anyarray, int4) -> int4", |call| Ok(bounds(call)?.map(|(first, last)| last - first + 1)));
+    library.add_each(
+        &[
+            "array_length(anyarray, int4) -> int4",
+            "array_length(int2vector, int4) -> int4",
+            "array_length(oidvector, int4) -> int4",
+        ],
+        |call| Ok(bounds(call)?.map(|(first, last)| last - first + 1)),
+    );
     library.add_each(
         &["array_dims(anyarray) -> text", "array_dims(int2vector) -> text", "array_dims(oidvector) -> text"],
         |call| Ok(bounds(call)?.map(|(first, last)| format!("[{first}:{last}]"))),
@@ -162,8 +175,12 @@ fn positions(call: &Call<'_>) -> Result<Vec<i64>> {
 
 /// For each element of one argument, whether the other has it. Here NULL equals nothing.
 fn found(call: &Call<'_>, needles: usize, haystack: usize) -> Result<Vec<bool>> {
-    let keys: HashSet<_> = call.elements(haystack)?.into_iter().map(|element| key(call, element)).collect::<Result<_>>()?;
-    call.elements(needles)?.into_iter().map(|element| Ok(element.is_some() && keys.contains(&key(call, element)?))).collect()
+    let keys: HashSet<_> =
+        call.elements(haystack)?.into_iter().map(|element| key(call, element)).collect::<Result<_>>()?;
+    call.elements(needles)?
+        .into_iter()
+        .map(|element| Ok(element.is_some() && keys.contains(&key(call, element)?)))
+        .collect()
 }
 
 fn fill(call: &Call<'_>) -> Result<Raw> {

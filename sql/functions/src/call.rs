@@ -92,7 +92,7 @@ outputs! {
     Raw => |Raw(bytes), _, out| out.extend(bytes);
     bool => |value, _, out| out.push(value.into());
     Numeric => |value, _, out| value.encode(out);
-    Interval => |value, _, out| Interval::decode(&{ let mut bytes = Vec::new(); value.encode(&mut bytes); bytes })?.encode(out);
+    Interval => |value, _, out| value.checked()?.encode(out);
     // Checked against the range of the result, which may be an OID, a date, a time or a timestamp too.
     i128 => |value, ty, out| match ty.scalar {
         Scalar::Oid | Scalar::Xid => out.extend((value as u32).to_be_bytes()),

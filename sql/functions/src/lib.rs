@@ -6,10 +6,12 @@
 
 mod aggregates;
 mod arithmetic;
+mod arrays;
 mod binary;
 mod call;
 mod decimal;
 mod formatting;
+mod json;
 pub mod keywords;
 mod library;
 mod like;
@@ -18,7 +20,9 @@ pub mod order;
 mod powers;
 mod regex;
 mod resolve;
+mod templates;
 mod text;
+mod time;
 mod trigonometry;
 
 use std::sync::LazyLock;
@@ -38,14 +42,18 @@ pub static BUILTINS: LazyLock<Library> = LazyLock::new(|| {
 
 const MODULES: &[fn(&mut Library)] = &[
     aggregates::add,
+    arithmetic::add,
+    arrays::add,
     binary::add,
     formatting::add,
-    like::add,
-    regex::add,
-    text::add,
-    arithmetic::add,
+    json::add,
     keywords::add,
+    like::add,
     math::add,
     powers::add,
+    regex::add,
+    templates::add,
+    text::add,
+    time::add,
     trigonometry::add,
 ];

@@ -166,8 +166,8 @@ impl Numeric {
     }
 
     /// Halves round away from zero.
-    fn round(mut self, scale: u8) -> Self {
-        let keep = self.point + i64::from(scale);
+    pub fn round(mut self, scale: impl Into<i64> + Copy) -> Self {
+        let keep = self.point + scale.into();
         let round_up = self.digit(keep) >= 5;
         self.digits.truncate(keep.max(0) as usize);
         if round_up {

@@ -8,6 +8,8 @@ use crate::{Call, Library, Raw};
 
 type Value<'a> = (Type, Field<'a>);
 
+const NULL_KEY: SqlState = SqlState::INVALID_PARAMETER_VALUE;
+
 pub fn add(library: &mut Library) {
     library.add_each(
         &[
@@ -39,8 +41,7 @@ pub fn add(library: &mut Library) {
         ],
         |call| {
             let odd = || invalid("argument list must have even number of elements");
-            let null_key = if call.result.scalar == Scalar::Json { SqlState::NULL_NOT_ALLOWED } else { SqlState::INVALID_PARAMETER_VALUE };
-            object(call, ["{", ", ", "}"], in_pairs(&arguments(call)).ok_or_else(odd)?, null_key)
+            object(call, ["{", ", ", "}"], in_pairs(&arguments(call)).ok_or_else(odd)?, NULL_KEY)
         },
     );
     library.add_each(&["json_object(text[]) -> json", "jsonb_object(text[]) -> jsonb"], |call| {
@@ -62,10 +63,7 @@ pub fn add(library: &mut Library) {
     });
     library.add_each(
         &["aggregate json_object_agg(any, any) -> json", "aggregate jsonb_object_agg(any, any) -> jsonb"],
-        |call| {
-            let null_key = if call.result.scalar == Scalar::Json { SqlState::NULL_NOT_ALLOWED } else { SqlState::INVALID_PARAMETER_VALUE };
-            object(call, ["{ ", ", ", " }"], zipped(call)?, null_key)
-        },
+        |call| object(call, ["{ ", ", ", " }"], zipped(call)?, NULL_KEY),
     );
 }
 
@@ -155,7 +153,9 @@ impl Writer<'_> {
             return Ok(());
         };
         if let Some(element) = if ty.is_array { Some(ty.scalar) } else { ty.scalar.vector_of() } {
-            return self.list(["[", comma, "]"], array::elements(bytes)?, |writer, field| writer.plain((element.into(), field)));
+            return self.list(["[", comma, "]"], array::elements(bytes)?, |writer, field| {
+                writer.plain((element.into(), field))
+            });
         }
         if ty.scalar == Scalar::Record {
             return self.list(["{", comma, "}"], record::fields(bytes)?, |writer, (name, ty, field)| {

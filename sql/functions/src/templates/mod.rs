@@ -9,8 +9,8 @@ mod write_time;
 
 pub(crate) use write_time::format_timestamp;
 
-use millrace_types::tuple::check_size;
 use millrace_types::Result;
+use millrace_types::tuple::check_size;
 
 use crate::Library;
 

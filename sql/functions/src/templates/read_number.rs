@@ -9,7 +9,10 @@ use crate::Library;
 pub fn add(library: &mut Library) {
     library.add("to_number(text, text) -> numeric", |call| {
         let (rest, template) = (call.text(0)?, call.text(1)?);
-        let read = || Reader { template: &Template::parse(template)?, rest, sign: None, digits: String::new(), places: None }.read();
+        let read = || {
+            Reader { template: &Template::parse(template)?, rest, sign: None, digits: String::new(), places: None }
+                .read()
+        };
         (!template.is_empty()).then(read).transpose()
     });
 }
@@ -50,7 +53,13 @@ impl Reader<'_> {
                 Item::Pattern("L", _) => self.skip_other(),
                 Item::Pattern("TH", _) if !template.has(".") => (0..2).for_each(|_| self.skip_other()),
                 Item::Pattern(name @ ("MI" | "PL" | "SG"), _) => {
-                    if !self.eat_sign(if *name == "MI" { "-" } else if *name == "PL" { "+" } else { "+-" }) {
+                    if !self.eat_sign(if *name == "MI" {
+                        "-"
+                    } else if *name == "PL" {
+                        "+"
+                    } else {
+                        "+-"
+                    }) {
                         self.skip_other();
                     }
                 }
@@ -65,7 +74,11 @@ impl Reader<'_> {
         let (whole, fraction) = self.digits.split_at(self.digits.len() - places);
         let number = format!("{}{whole}.{fraction}", self.sign.unwrap_or(' '));
         // Postgres multiplies by a power of ten that has 16 places.
-        if template.has("V") { Ok(Numeric::parse(&format!("{number}e-{}", template.shift))?.round(16)) } else { Numeric::parse(&number) }
+        if template.has("V") {
+            Ok(Numeric::parse(&format!("{number}e-{}", template.shift))?.round(16))
+        } else {
+            Numeric::parse(&number)
+        }
     }
 
     fn place(&mut self, is_digit: bool) {
@@ -82,7 +95,9 @@ impl Reader<'_> {
             self.places = self.places.map(|places| places + 1);
             true
         } else {
-            template.has(".") && self.places.is_none() && self.eat(|c| c == '.').map(|_| self.places = Some(0)).is_some()
+            template.has(".")
+                && self.places.is_none()
+                && self.eat(|c| c == '.').map(|_| self.places = Some(0)).is_some()
         };
         let may_end = if is_read { template.has("S") } else { template.has("MI") || template.has("PL") };
         let took_sign = may_end && self.sign.is_none() && !self.digits.is_empty() && self.eat_sign("+-");

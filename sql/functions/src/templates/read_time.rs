@@ -66,7 +66,8 @@ struct Input<'a> {
 }
 
 fn read(text: &str, template: &str) -> Result<Fields> {
-    let (mut fields, mut input, mut is_fixed) = (Fields::default(), Input { whole: text, rest: text, surplus: 0 }, false);
+    let (mut fields, mut input, mut is_fixed) =
+        (Fields::default(), Input { whole: text, rest: text, surplus: 0 }, false);
     let items = parse(template)?;
     for (index, item) in items.iter().enumerate() {
         if input.rest.is_empty() {
@@ -137,7 +138,8 @@ impl Input<'_> {
     fn word(&mut self, name: &str, words: impl IntoIterator<Item: AsRef<str>>) -> Result<i64> {
         let is_here = |word: &str| self.rest.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
         let found = words.into_iter().zip(0..).filter(|(word, _)| is_here(word.as_ref()));
-        let (length, index) = found.map(|(word, index)| (word.as_ref().len(), index)).max().ok_or_else(|| self.invalid_value(name))?;
+        let (length, index) =
+            found.map(|(word, index)| (word.as_ref().len(), index)).max().ok_or_else(|| self.invalid_value(name))?;
         self.rest = &self.rest[length..];
         Ok(index)
     }
@@ -298,7 +300,8 @@ impl Fields {
             }
             hour = hour % 12 + 12 * self.afternoon;
         }
-        let (minute, second) = (given(self.minute, self.second_of_day / 60 % 60), given(self.second, self.second_of_day % 60));
+        let (minute, second) =
+            (given(self.minute, self.second_of_day / 60 % 60), given(self.second, self.second_of_day % 60));
         match (hour, minute, second, self.millis * 1000 + self.micros) {
             (0..24, 0..60, 0..60, micros @ 0..MICROS_PER_SECOND) => {
                 Ok(((hour * 60 + minute) * 60 + second) * MICROS_PER_SECOND + micros)
@@ -310,7 +313,9 @@ impl Fields {
     fn zone(&self) -> Result<Option<Zone>> {
         match (self.zone_sign, self.zone_hours, self.zone_minutes) {
             (0, ..) => Ok(None),
-            (sign, hours @ 0..16, minutes @ 0..60) => Ok(Some(Zone::Fixed((sign * (hours * 60 + minutes) * 60) as i32))),
+            (sign, hours @ 0..16, minutes @ 0..60) => {
+                Ok(Some(Zone::Fixed((sign * (hours * 60 + minutes) * 60) as i32)))
+            }
             _ => Err(SqlState::INVALID_ZONE_DISPLACEMENT.error("time zone displacement out of range")),
         }
     }

@@ -61,12 +61,18 @@ pub fn parse(mut rest: &str) -> Result<Vec<Item<'_>>> {
         let is_translated = !is_bare && eat(&mut rest, "TM");
         let first = rest.bytes().next().map(|byte| byte.to_ascii_uppercase());
         let is_here = |name: &&str| {
-            let is_capitalized = || ["Day", "Dy", "Month", "Mon"].iter().any(|word| word.eq_ignore_ascii_case(name) && rest.starts_with(word));
+            let is_capitalized = || {
+                ["Day", "Dy", "Month", "Mon"]
+                    .iter()
+                    .any(|word| word.eq_ignore_ascii_case(name) && rest.starts_with(word))
+            };
             first.is_some() && name.bytes().next() == first && (starts_with_word(rest, name) || is_capitalized())
         };
         let Some(name) = PATTERNS.into_iter().find(is_here) else {
             let (text, is_quoted) = take_literal(&mut rest);
-            items.extend(text.chars().map(|c| if !is_quoted && is_separator(c) { Item::Separator(c) } else { Item::Literal(c) }));
+            items.extend(
+                text.chars().map(|c| if !is_quoted && is_separator(c) { Item::Separator(c) } else { Item::Literal(c) }),
+            );
             continue;
         };
         let spelling;

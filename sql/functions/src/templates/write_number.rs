@@ -44,7 +44,9 @@ fn text_of(number: &Numeric) -> String {
 
 /// The number times a power of ten, rounded to so many places.
 fn shifted(number: &Numeric, power: i64, places: usize) -> Result<String> {
-    Ok(text_of(&Numeric::parse(&format!("{}e{power}", text_of(number)))?.round(places as i64)))
+    let (digits, exponent) = number.scientific();
+    let moved = Numeric::new(number.is_negative(), digits.to_vec(), exponent + 1 + power, 0);
+    Ok(text_of(&moved.round(places as i64)))
 }
 
 /// A float gets no more places than it has digits, and the template loses the rest.
@@ -87,27 +89,38 @@ fn cells(template: &Template, digits: &str, is_negative: bool) -> Vec<Cell> {
     let padding = template.whole.saturating_sub(whole.len());
     let zeros_from = template.zeros_from.unwrap_or(usize::MAX);
     // With FM, zeros at the end go, unless the template asks for them.
-    let asked = (template.zeros_to + 1).saturating_sub(template.whole + 1).min(fraction.len());
+    let asked = template.zeros_to.saturating_sub(template.whole).min(fraction.len());
     let kept = if is_bare { fraction.trim_end_matches('0').len().max(asked) } else { fraction.len() };
     let hides_zero = whole == "0" && template.zeros_from.is_none() && !fraction.is_empty() && !(is_bare && kept == 0);
     let mut cells: Vec<Cell> = Vec::new();
     cells.extend((0..padding).map(|place| if place < zeros_from { (blank.into(), false) } else { ("0".into(), true) }));
-    cells.extend(whole.chars().map(|digit| if hides_zero { (blank.into(), false) } else { (digit.into(), whole != "0" || fraction.is_empty() || template.zeros_from.is_some()) }));
+    cells.extend(whole.chars().map(|digit| if hides_zero { (blank.into(), false) } else { (digit.into(), true) }));
     cells.extend(digits.contains('.').then(|| (".".into(), false)));
-    cells.extend(fraction.chars().enumerate().map(|(place, digit)| if place < kept { (digit.into(), true) } else { (String::new(), false) }));
+    cells.extend(
+        fraction
+            .chars()
+            .enumerate()
+            .map(|(place, digit)| if place < kept { (digit.into(), true) } else { (String::new(), false) }),
+    );
     let sign = if is_negative { "-" } else { "+" };
     let (before, after) = match template.early_sign {
         _ if template.has("MI") => ("", ""),
         Some(places) if places < template.whole => (sign, ""),
         _ if template.has("S") => ("", sign),
         _ if template.has("PR") && is_negative => ("<", ">"),
-        _ if template.has("PR") => if template.has("PL") { (" ", " ") } else { (blank, blank) },
+        _ if template.has("PR") => {
+            if template.has("PL") {
+                (" ", " ")
+            } else {
+                (blank, blank)
+            }
+        }
         _ => (if is_negative { sign } else { blank }, ""),
     };
     let first = if padding > zeros_from { zeros_from } else { padding + usize::from(hides_zero) };
     let last = (template.whole + template.fraction + usize::from(has_point)).saturating_sub(1);
     // Postgres ends the result at the first place for which it has no digit.
-    cells.push(("\0".into(), true));
+    cells.resize(cells.len().max(last) + 1, ("\0".into(), true));
     cells[first].0.insert_str(0, before);
     cells[last].0 += after;
     cells
@@ -143,7 +156,8 @@ fn write(template: &Template, number: &str) -> Result<String> {
             "SG" if is_roman => break,
             "SG" => out += if is_negative { "-" } else { "+" },
             "RN" => {
-                let numeral = number.parse().ok().filter(|value| (1..4000).contains(value)).map_or("#".repeat(15), roman);
+                let numeral =
+                    number.parse().ok().filter(|value| (1..4000).contains(value)).map_or("#".repeat(15), roman);
                 let numeral = format!("{numeral:>0$}", if is_bare { 0 } else { 15 });
                 out += &if is_upper { numeral } else { numeral.to_ascii_lowercase() };
             }

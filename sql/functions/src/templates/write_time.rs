@@ -78,7 +78,8 @@ impl Fields {
             width => padded(year % 10i64.pow(width as u32), width + usize::from(year < 0)),
         };
         // Postgres gives these for an interval too, as if it were a date.
-        let calendar = || self.date.ok_or_else(|| Error::unsupported(format!("{name} of an interval"), "Use DD or DDD."));
+        let calendar =
+            || self.date.ok_or_else(|| Error::unsupported(format!("{name} of an interval"), "Use DD or DDD."));
         let of_year = || self.date.map_or((self.year * 12 + self.month) * 30 + self.day, Day::of_year);
         let (hour, fraction) = (self.micros / MICROS_PER_HOUR, self.micros % MICROS_PER_SECOND);
         Ok(Some(match name {

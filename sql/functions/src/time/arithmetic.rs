@@ -172,7 +172,9 @@ fn series(start: i64, end: i64, step: Interval, zone: Zone) -> Result<impl Itera
     if past.is_eq() {
         return Err(SqlState::INVALID_PARAMETER_VALUE.error("step size cannot equal zero"));
     }
-    let next = move |last: &Result<i64>| last.as_ref().ok().filter(|at| at.cmp(&&end) != past).map(|at| shifted(*at, step, zone));
+    let next = move |last: &Result<i64>| {
+        last.as_ref().ok().filter(|at| at.cmp(&&end) != past).map(|at| shifted(*at, step, zone))
+    };
     Ok(successors(Some(Ok(start)), next).take_while(move |at| !at.as_ref().is_ok_and(|at| at.cmp(&end) == past)))
 }
 
@@ -219,5 +221,9 @@ fn scaled(span: Interval, scale: impl Fn(f64) -> f64) -> Result<Interval> {
     if !micros.is_finite() {
         return Err(out_of_range("interval"));
     }
-    interval(months as i128, (days.trunc() + spilled_days.trunc() + (seconds / 86_400.0).trunc()) as i128, micros as i128)
+    interval(
+        months as i128,
+        (days.trunc() + spilled_days.trunc() + (seconds / 86_400.0).trunc()) as i128,
+        micros as i128,
+    )
 }

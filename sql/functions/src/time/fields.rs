@@ -121,7 +121,11 @@ fn unit(call: &Call<'_>) -> Result<Unit> {
 }
 
 fn unit_error(call: &Call<'_>, state: SqlState, verdict: &str) -> Error {
-    state.error(format!("unit \"{}\" not {verdict} for type {}", call.text(0).unwrap_or_default(), call.types[1].bare()))
+    state.error(format!(
+        "unit \"{}\" not {verdict} for type {}",
+        call.text(0).unwrap_or_default(),
+        call.types[1].bare()
+    ))
 }
 
 fn not_recognized(call: &Call<'_>) -> Error {
@@ -164,7 +168,9 @@ impl Amount {
     }
 
     fn float(self) -> f64 {
-        let in_steps = |micros: i64, unit: i64| (micros / SECOND * (SECOND / unit)) as f64 + (micros % SECOND) as f64 / unit as f64;
+        let in_steps = |micros: i64, unit: i64| {
+            (micros / SECOND * (SECOND / unit)) as f64 + (micros % SECOND) as f64 / unit as f64
+        };
         match self {
             Self::Whole(value) => value as f64,
             Self::Seconds(micros, unit) => in_steps(micros, unit),

@@ -13,7 +13,8 @@ use crate::{Call, Library, templates};
 pub fn add(library: &mut Library) {
     library.add("make_date(year int4, month int4, day int4) -> date", |call| date(days(call)?));
     library.add("make_time(hour int4, min int4, sec float8) -> time", |call| clock(call, 0));
-    library.add("make_timestamp(year int4, month int4, mday int4, hour int4, min int4, sec float8) -> timestamp", local);
+    library
+        .add("make_timestamp(year int4, month int4, mday int4, hour int4, min int4, sec float8) -> timestamp", local);
     library.add(
         "make_timestamptz(year int4, month int4, mday int4, hour int4, min int4, sec float8) -> timestamptz",
         |call| Ok(call.context.zone.to_utc(local(call)?)),
@@ -57,7 +58,8 @@ pub fn add(library: &mut Library) {
         },
     );
     library.add("isfinite(date) -> bool", |call| Ok(date(call.int(0)?).is_ok()));
-    library.add_each(&["isfinite(timestamp) -> bool", "isfinite(timestamptz) -> bool"], |call| call.int(0).map(is_finite));
+    library
+        .add_each(&["isfinite(timestamp) -> bool", "isfinite(timestamptz) -> bool"], |call| call.int(0).map(is_finite));
     library.add("isfinite(interval) -> bool", |_| Ok(true));
     library.add("volatile clock_timestamp() -> timestamptz", |_| Ok(wall_clock()));
     library.add("volatile timeofday() -> text", |call| {

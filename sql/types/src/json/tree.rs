@@ -49,7 +49,7 @@ impl<'a> Tree<'a> {
             Self::Array(elements) => {
                 out.push(b'[');
                 for (index, element) in elements.iter().enumerate() {
- out.extend((index > 0).then_some(b','));
+                    out.extend((index > 0).then_some(b','));
                     element.write(out);
                 }
                 out.push(b']');
@@ -57,7 +57,7 @@ impl<'a> Tree<'a> {
             Self::Object(members) => {
                 out.push(b'{');
                 for (index, (key, value)) in members.iter().enumerate() {
- out.extend((index > 0).then_some(b','));
+                    out.extend((index > 0).then_some(b','));
                     quote(key.as_bytes(), out);
                     out.push(b':');
                     value.write(out);

@@ -12,15 +12,13 @@ use crate::error::excerpt;
 use crate::{Context, Error, Result, SqlState};
 
 pub fn parse_date(text: &str, context: &Context) -> Result<i32> {
-    check_date(parse("date", text, context, Reader::date)?)
+    check_date(parse("date", text, context, |reader| reader.time().and(reader.date()))?)
 }
 
 pub fn parse_time(text: &str, context: &Context) -> Result<i64> {
     parse("time", text, context, |reader| {
-        if reader.year.is_some() {
-            reader.date()?;
-        }
-        reader.time()?.ok_or(Fault::Syntax)
+        let time = reader.time()?.ok_or(Fault::Syntax)?;
+        reader.year.map_or(Ok(time), |_| reader.date().and(Ok(time)))
     })
 }
 
@@ -34,7 +32,8 @@ pub fn parse_timestamptz(text: &str, context: &Context) -> Result<i64> {
 }
 
 fn local(type_name: &str, text: &str, context: &Context) -> Result<(i64, Option<Zone>)> {
-    let (time, date, zone) = parse(type_name, text, context, |reader| Ok((reader.time()?, reader.date()?, reader.zone)))?;
+    let (time, date, zone) =
+        parse(type_name, text, context, |reader| Ok((reader.time()?, reader.date()?, reader.zone)))?;
     let midnight = date_to_timestamp(date)?;
     Ok((midnight + time.filter(|_| is_finite(midnight)).unwrap_or(0), zone))
 }
@@ -72,14 +71,16 @@ impl Fault {
 
 fn name_index(names: &[&str], word: &[u8]) -> Option<usize> {
     let is_short = word.len() == 3 || matches!(word, b"sept" | b"tues" | b"weds" | b"thur" | b"thurs");
-    let is_it = |name: &[u8]| if is_short { name[..3].eq_ignore_ascii_case(&word[..3]) } else { name.eq_ignore_ascii_case(word) };
+    let is_it = |name: &[u8]| {
+        if is_short { name[..3].eq_ignore_ascii_case(&word[..3]) } else { name.eq_ignore_ascii_case(word) }
+    };
     names.iter().position(|name| is_it(name.as_bytes()))
 }
 
 /// Whether a number may follow the word at once. Any other word would then be the start of a zone, as in `UTC+3`.
 pub(super) fn is_keyword(word: &[u8]) -> bool {
-    matches!(word, b"t" | b"j" | b"jd" | b"julian" | b"am" | b"pm" | b"ad" | b"bc" | b"at" | b"on" | b"today")
-        || matches!(word, b"y" | b"m" | b"d" | b"h" | b"s")
+    matches!(word, b"t" | b"j" | b"jd" | b"julian" | b"am" | b"pm" | b"ad" | b"bc" | b"today" | b"allballs")
+        || matches!(word, b"y" | b"m" | b"d" | b"h" | b"s" | b"at" | b"on")
         || name_index(&MONTHS, word).or(name_index(&WEEKDAYS, word)).is_some()
 }
 
@@ -124,13 +125,14 @@ impl Reader {
         let is_past_date = self.month.is_some() && self.day.is_some() || self.wants_time && self.time.is_some();
         match (kind, self.label.take()) {
             (Kind::Number, Some(Label::Julian)) => self.julian(text),
-            (Kind::Clock, None | Some(Label::Time)) => set_once(&mut self.time, clock_micros(text)?),
+            (Kind::Clock, None | Some(Label::Time)) => self.set_time(clock_micros(text)?),
             (Kind::Number, Some(Label::Time)) => self.packed_time(text),
             (Kind::Number, None) if self.wants_time => self.packed_time(text),
             (Kind::Number, None) if has_no_date && text.contains('.') => self.joined_date(text),
             (Kind::Number, None) => self.number(text),
             (Kind::Joined, label)
-                if has_digit_first && (is_past_date || label.is_some() || self.wants_time && text.matches('-').count() == 1) =>
+                if has_digit_first
+                    && (is_past_date || label.is_some() || self.wants_time && text.matches('-').count() == 1) =>
             {
                 let (first, offset) = text.split_once('-').ok_or(Fault::Syntax)?;
                 self.offset(-1, offset)?;
@@ -154,10 +156,14 @@ impl Reader {
         set_once(&mut self.zone, Zone::Fixed(sign as i32 * offset_seconds(digits)?))
     }
 
+    fn set_time(&mut self, micros: i64) -> Result<(), Fault> {
+        if micros > MICROS_PER_DAY { Err(Fault::Range) } else { set_once(&mut self.time, micros) }
+    }
+
     fn set_day(&mut self, number: i64) -> Result<(), Fault> {
         let Day { year, month, day, .. } = Day::numbered(number);
         set_once(&mut self.year, (if year > 0 { year } else { 1 - year }, 4))?;
-        self.before_christ = self.before_christ.or((year <= 0).then_some(true));
+        set_once(&mut self.before_christ, year <= 0)?;
         set_once(&mut self.month, month).and(set_once(&mut self.day, day))
     }
 
@@ -178,7 +184,7 @@ impl Reader {
             return Err(Fault::Range);
         };
         let micros = hours * MICROS_PER_HOUR + minutes * MICROS_PER_MINUTE + seconds * MICROS_PER_SECOND;
-        set_once(&mut self.time, micros + fraction_micros(fraction)?)
+        self.set_time(micros + fraction_micros(fraction)?)
     }
 
     /// A month's name is taken first, since it decides what the numbers around it are.
@@ -232,7 +238,9 @@ impl Reader {
             "ad" | "bc" => set_once(&mut self.before_christ, word == "bc"),
             "am" | "pm" => set_once(&mut self.is_afternoon, word == "pm"),
             "infinity" => set_once(&mut self.infinity, i32::MAX),
-            "epoch" => self.set_day(Day::UNIX_EPOCH).and(set_once(&mut self.zone, Zone::UTC)),
+            "epoch" if !self.wants_time => {
+                self.set_day(Day::UNIX_EPOCH).and(self.set_time(0)).and(set_once(&mut self.zone, Zone::UTC))
+            }
             "allballs" => set_once(&mut self.time, 0).and(set_once(&mut self.zone, Zone::UTC)),
             "yesterday" | "today" | "tomorrow" => {
                 self.set_day(Day::of(now()).number + i64::from(word == "tomorrow") - i64::from(word == "yesterday"))
@@ -256,7 +264,9 @@ impl Reader {
     }
 
     fn date(&self) -> Result<i32, Fault> {
-        if self.month.is_some_and(|month| !(1..=12).contains(&month)) || self.day.is_some_and(|day| !(1..=31).contains(&day)) {
+        if self.month.is_some_and(|month| !(1..=12).contains(&month))
+            || self.day.is_some_and(|day| !(1..=31).contains(&day))
+        {
             return Err(Fault::Range);
         }
         let year = match self.year {
@@ -277,9 +287,10 @@ impl Reader {
     fn time(&self) -> Result<Option<i64>, Fault> {
         const HALF_DAY: i64 = MICROS_PER_DAY / 2;
         match (self.time, self.is_afternoon) {
-            (Some(..=MICROS_PER_DAY) | None, None) => Ok(self.time),
+            (_, None) => Ok(self.time),
             (time, Some(is_afternoon)) if time < Some(HALF_DAY + MICROS_PER_HOUR) => {
-                Ok(Some(time.unwrap_or(0) % HALF_DAY + HALF_DAY * i64::from(is_afternoon)).filter(|_| time.is_some() || !self.wants_time))
+                Ok(Some(time.unwrap_or(0) % HALF_DAY + HALF_DAY * i64::from(is_afternoon))
+                    .filter(|_| time.is_some() || !self.wants_time))
             }
             _ => Err(Fault::Range),
         }

@@ -28,7 +28,10 @@ impl Interval {
             (Ok(()), Ok(months), Ok(days), Ok(micros)) => Self { months, days, micros }.checked(),
             (Err(Fault::Syntax), ..) => Err(SqlState::INVALID_DATETIME_FORMAT
                 .error(format!("invalid input syntax for type interval: \"{}\"", excerpt(text)))),
-            _ => Err(SqlState::INTERVAL_OVERFLOW.error(format!("interval field value out of range: \"{}\"", excerpt(text)))),
+            _ => {
+                Err(SqlState::INTERVAL_OVERFLOW
+                    .error(format!("interval field value out of range: \"{}\"", excerpt(text))))
+            }
         }
     }
 }
@@ -70,35 +73,38 @@ impl Sum {
 
     /// `1 year 2 mons`, `3 days 04:05:06`, `500ms`, `1-2`, `2 hours ago`. It is read from the end, so that a unit is
     /// known before its number. A bare number before hours is days.
-    fn postgres_style(&mut self, text: &str, mut unit: Unit) -> Result<(), Fault> {
+    fn postgres_style(&mut self, text: &str, unit: Unit) -> Result<(), Fault> {
         let tokens = Tokens(text).take(MAX_FIELDS + 1).collect::<Result<Vec<_>, _>>()?;
-        let mut is_ago = false;
+        let (mut unit, mut is_ago) = (Some(unit), false);
         for &(kind, text) in tokens.iter().rev() {
             let sign = if let Kind::Signed(sign) = kind { sign } else { 1 };
             if kind == Kind::Word {
                 is_ago |= text == "ago";
                 let named = Unit::named(text).filter(|unit| *unit != Unit::Months(3));
-                unit = if text == "ago" { unit } else { named.ok_or(Fault::Syntax)? };
+                unit = if text == "ago" { None } else { Some(named.ok_or(Fault::Syntax)?) };
             } else if text.contains(':') {
                 self.add(sign * clock_micros(text)?, 0.0, Unit::Clock(1));
                 self.claim(&[HOUR, MINUTE, SECOND, Unit::Clock(1000), Unit::Clock(1)])?;
-                unit = Unit::Day;
+                unit = Some(Unit::Day);
             } else if let Some((years, months)) = text.split_once('-') {
-                let (years, months @ 0..12) = (whole_number(years)?, whole_number(months)?) else { return Err(Fault::Range) };
+                let (years, months @ 0..12) = (whole_number(years)?, whole_number(months)?) else {
+                    return Err(Fault::Range);
+                };
                 self.add(sign * years, 0.0, YEAR);
                 self.add(sign * months, 0.0, MONTH);
                 self.claim(&[MONTH])?;
-                unit = MONTH;
+                unit = Some(MONTH);
             } else {
                 let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
                 let is_plain = fraction.bytes().all(|byte| byte.is_ascii_digit());
                 let fraction: f64 = format!("0.{fraction}").parse().ok().filter(|_| is_plain).ok_or(Fault::Syntax)?;
-                self.add(sign * whole_number(whole)?, sign as f64 * fraction, unit);
-                self.claim(&[unit])?;
-                if unit == SECOND && fraction != 0.0 {
+                let own = unit.ok_or(Fault::Syntax)?;
+                self.add(sign * whole_number(whole)?, sign as f64 * fraction, own);
+                self.claim(&[own])?;
+                if own == SECOND && fraction != 0.0 {
                     self.claim(&[Unit::Clock(1000), Unit::Clock(1)])?;
                 }
-                unit = if unit == HOUR { Unit::Day } else { unit };
+                unit = Some(if own == HOUR { Unit::Day } else { own });
             }
         }
         if is_ago {

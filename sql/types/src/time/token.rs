@@ -30,7 +30,8 @@ impl<'a> Iterator for Tokens<'a> {
     type Item = Result<(Kind, &'a str), Fault>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let mut text = self.0.trim_start_matches(|c: char| is_space(c) || c.is_ascii_punctuation() && !"+-.".contains(c));
+        let mut text =
+            self.0.trim_start_matches(|c: char| is_space(c) || c.is_ascii_punctuation() && !"+-.".contains(c));
         let first = *text.as_bytes().first()?;
         if matches!(first, b'+' | b'-') {
             text = text[1..].trim_start_matches(is_space);

@@ -127,7 +127,8 @@ fn shift(timestamp: i64, seconds: i64) -> i64 {
 /// Reads `H`, `HHMM` or `H:MM[:SS]`.
 pub(super) fn offset_seconds(text: &str) -> Result<i32, Fault> {
     let mut parts = text.splitn(3, ':').map(whole_number);
-    let mut next = || parts.next().transpose().map_err(|fault| if let Fault::Range = fault { Fault::Offset } else { fault });
+    let mut next =
+        || parts.next().transpose().map_err(|fault| if let Fault::Range = fault { Fault::Offset } else { fault });
     let parts = match (next()?.unwrap_or(0), next()?, next()?) {
         (packed, None, _) if text.len() > 2 => (packed / 100, packed % 100, 0),
         (hours, minutes, seconds) => (hours, minutes.unwrap_or(0), seconds.unwrap_or(0)),
