@@ -115,6 +115,7 @@ fn scalar_value(scalar: Scalar) -> BoxedStrategy<Vec<u8>> {
                 out
             })
             .boxed(),
+        other => unreachable!("no table holds {other}"),
     }
 }
 
