@@ -88,7 +88,7 @@ macro_rules! outputs {
 }
 
 outputs! {
-    () => |(), _, _out| ();
+    () => |(), _, _out| {};
     Raw => |Raw(bytes), _, out| out.extend(bytes);
     bool => |value, _, out| out.push(value.into());
     Numeric => |value, _, out| value.encode(out);

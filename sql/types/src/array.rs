@@ -84,9 +84,13 @@ pub(crate) fn parse_binary(element: Scalar, bytes: &[u8], context: &Context, out
 
 pub(crate) fn parse_text(element: Scalar, text: &str, context: &Context, out: &mut Vec<u8>) -> Result<()> {
     let malformed = || SqlState::INVALID_TEXT.error(format!("malformed array literal: \"{}\"", excerpt(text)));
-    let trimmed = trim(text);
-    if trimmed.starts_with('[') && trimmed.contains("]={") {
-        return Err(other_shape());
+    let mut trimmed = trim(text);
+    // Bounds may come first, as in `[1:2]={a,b}`.
+    let mut count = None;
+    if let Some((bounds, rest)) = trimmed.strip_prefix('[').and_then(|rest| rest.split_once('=')) {
+        let last = trim(bounds).strip_suffix(']').ok_or_else(malformed)?;
+        count = Some(last.strip_prefix("1:").unwrap_or(last).parse::<usize>().map_err(|_| other_shape())?);
+        trimmed = trim(rest);
     }
     let inner = trimmed.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).ok_or_else(malformed)?;
     if trim(inner).starts_with('{') {
@@ -94,8 +98,9 @@ pub(crate) fn parse_text(element: Scalar, text: &str, context: &Context, out: &m
     }
     encode(element, out, |out| {
         let mut chars = inner.chars().peekable();
-        let mut more = !trim(inner).is_empty();
+        let (mut more, mut taken) = (!trim(inner).is_empty(), 0);
         while more {
+            taken += 1;
             match take_element(&mut chars).ok_or_else(malformed)? {
                 Some(value) => put_with(out, |out| codec::parse_text(element.into(), &value, context, out))?,
                 None => put_field(out, None),
@@ -106,7 +111,7 @@ pub(crate) fn parse_text(element: Scalar, text: &str, context: &Context, out: &m
                 Some(_) => return Err(malformed()),
             };
         }
-        Ok(())
+        if count.is_some_and(|count| count != taken) { Err(malformed()) } else { Ok(()) }
     })
 }
 

@@ -15,6 +15,8 @@ use crate::{Error, Result, SqlState};
 
 /// The most that numbers may grow by when their exponents are written out.
 const MAX_EXPANSION_BYTES: usize = 16 << 20;
+/// Taken apart, a value needs many times the memory of its text.
+const MAX_ITEMS: usize = 1 << 24;
 
 pub fn validate(text: &str, max_nesting: usize) -> Result<()> {
     Parser::new(text, max_nesting).whole(|parser| parser.value(None))
@@ -109,11 +111,12 @@ struct Parser<'a> {
     depth: usize,
     max_nesting: usize,
     expansion_bytes: usize,
+    items: usize,
 }
 
 impl<'a> Parser<'a> {
     fn new(text: &'a str, max_nesting: usize) -> Self {
-        Self { text, at: 0, depth: 0, max_nesting, expansion_bytes: 0 }
+        Self { text, at: 0, depth: 0, max_nesting, expansion_bytes: 0, items: 0 }
     }
 
     fn whole(mut self, parse: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
@@ -156,6 +159,10 @@ impl<'a> Parser<'a> {
         if !self.eat(close) {
             item(self)?;
             while self.eat(b',') {
+                self.items += 1;
+                if self.items > MAX_ITEMS {
+                    return Err(SqlState::LIMIT_EXCEEDED.error(format!("a JSON value has more than {MAX_ITEMS} items")));
+                }
                 item(self)?;
             }
             self.expect(close)?;

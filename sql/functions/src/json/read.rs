@@ -1,9 +1,9 @@
 //! Looking inside a JSON value.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use millrace_types::json::{self, Tree};
-use millrace_types::numeric::Numeric;
 use millrace_types::{Result, Scalar, Type, record};
 
 use super::{invalid, is_string, place, strings, subscript, tree};
@@ -183,19 +183,25 @@ fn contains_at_top(outer: Tree<'_>, inner: Tree<'_>) -> bool {
     contains(&outer, &if is_bare { Tree::Array(vec![inner]) } else { inner })
 }
 
+/// The same text for equal values: a number loses the zeros at the end of its fraction.
+fn leaf_value<'a>(tree: &'a Tree<'_>) -> Option<&'a str> {
+    let Tree::Leaf(text) = tree else { return None };
+    Some(if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text })
+}
+
 fn contains(outer: &Tree<'_>, inner: &Tree<'_>) -> bool {
     match (outer, inner) {
         (Tree::Object(own), Tree::Object(wanted)) => {
             wanted.iter().all(|(key, value)| Tree::find(own, key).is_ok_and(|at| contains(&own[at].1, value)))
         }
         (Tree::Array(own), Tree::Array(wanted)) => {
-            wanted.iter().all(|value| own.iter().any(|element| contains(element, value)))
+            let leaves: HashSet<_> = own.iter().filter_map(leaf_value).collect();
+            wanted.iter().all(|value| match leaf_value(value) {
+                Some(leaf) => leaves.contains(leaf),
+                None => own.iter().any(|element| contains(element, value)),
+            })
         }
-        (Tree::Leaf(a), Tree::Leaf(b)) if kind(a) == "number" && (a.contains('.') || b.contains('.')) => {
-            let value = |text| Numeric::parse(text).ok().map(Numeric::without_trailing_zeros);
-            value(a) == value(b)
-        }
-        (Tree::Leaf(a), Tree::Leaf(b)) => a == b,
+        (Tree::Leaf(_), _) => leaf_value(outer) == leaf_value(inner),
         _ => false,
     }
 }

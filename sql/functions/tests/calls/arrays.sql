@@ -30,3 +30,6 @@ array_fill(7, '{2000000000}') -- 54000
 array_fill(7, '{2,2}') -- refused
 array_to_string('{t,NULL,f}'::bool[], ', ') -- text [t, f]
 array_to_string('{1,NULL}'::int4[], '', '*') -- text [1*]
+'[1:2]={a,b}'::text[] -- text[] [{a,b}]
+'[1:3]={a,b}'::text[] -- 22P02
+'[0:1]={a,b}'::text[] -- refused

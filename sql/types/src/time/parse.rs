@@ -189,11 +189,14 @@ impl Reader {
 
     /// A month's name is taken first, since it decides what the numbers around it are.
     fn joined_date(&mut self, text: &str) -> Result<(), Fault> {
-        for name in text.split(|c: char| !c.is_ascii_lowercase()).filter(|name| !name.is_empty()) {
-            set_once(&mut self.month, name_index(&MONTHS, name.as_bytes()).ok_or(Fault::Syntax)? as i64 + 1)?;
+        let has_name = text.bytes().any(|byte| byte.is_ascii_lowercase());
+        if has_name {
+            for name in text.split(|c: char| !c.is_ascii_lowercase()).filter(|name| !name.is_empty()) {
+                set_once(&mut self.month, name_index(&MONTHS, name.as_bytes()).ok_or(Fault::Syntax)? as i64 + 1)?;
+            }
         }
         for digits in text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()) {
-            self.date_number(digits, text.contains(|c: char| c.is_ascii_lowercase()))?;
+            self.date_number(digits, has_name)?;
         }
         if self.has_date() { Ok(()) } else { Err(Fault::Syntax) }
     }
