@@ -161,7 +161,7 @@ def cluster(program: Path, root: Path) -> Iterator[Cluster]:
 
 
 @contextmanager
-def postgres(data: Path) -> Iterator[Server]:
+def postgres(data: Path, locale: str = "C") -> Iterator[Server]:
     user = "postgres" if os.geteuid() == 0 else None
 
     def run(program: str, *arguments: str) -> None:
@@ -172,7 +172,7 @@ def postgres(data: Path) -> Iterator[Server]:
     if user:
         shutil.chown(data, user)
     (port,) = free_ports(1)
-    run("initdb", "-U", "bench", "-A", "trust", "-E", "UTF8", "--locale=C")
+    run("initdb", "-U", "bench", "-A", "trust", "-E", "UTF8", f"--locale={locale}")
     options = " ".join(f"-c {name}={value}" for name, value in POSTGRES_SETTINGS.items())
     run("pg_ctl", "-o", f"-p {port} {options}", "-l", str(data / "log"), "-w", "start")
     try:

@@ -2,13 +2,12 @@
 and rows, or the same SQLSTATE."""
 
 import argparse
-import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import psycopg
-import servers
+from both import both_servers
 from psycopg.pq import TransactionStatus
 from servers import Server
 from statements import COLUMNS, DEFINITIONS, EVENTS, Generator, Statement
@@ -57,12 +56,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs=2, default=[0, 20], metavar=("FIRST", "END"))
     parser.add_argument("--statements", type=int, default=300, help="for each seed")
     options, outcomes = parser.parse_args(), Counter[str]()
-    with tempfile.TemporaryDirectory(prefix="millrace-dml-") as directory:
-        Path(directory).chmod(0o755)
-        with servers.millrace(options.millrace, Path(directory, "ours")) as ours:
-            with servers.postgres(Path(directory, "theirs")) as theirs:
-                for seed in range(*options.seeds):
-                    run_seed(seed, options.statements, ours, theirs, outcomes)
+    with both_servers(options.millrace) as (ours, theirs):
+        for seed in range(*options.seeds):
+            run_seed(seed, options.statements, ours, theirs, outcomes)
     print(f"{outcomes.total()} statements agree: {dict(outcomes.most_common())}")
 
 
