@@ -12,7 +12,8 @@ Forms = dict[str, list[str]]
 
 OPERATORS = "+ - * / % ^ @ |/ ||/ & | # ~ << >> || ^@ ~~ !~~ ~~* !~~* ~* !~ !~* -> ->> #> #>> #- @> <@ && ? ?| ?&"
 
-FUNCTIONS = """abs sign round trunc ceil ceiling floor mod div gcd lcm power pow sqrt exp ln log log10 scale min_scale
+FUNCTIONS = (
+    """abs sign round trunc ceil ceiling floor mod div gcd lcm power pow sqrt exp ln log log10 scale min_scale
 trim_scale width_bucket factorial pi degrees radians sin cos tan cot asin acos atan atan2 sind cosd tand cotd asind acosd
 atand atan2d sinh cosh tanh num_nulls num_nonnulls length char_length character_length octet_length bit_length upper lower
 initcap substr substring strpos btrim ltrim rtrim lpad rpad left right repeat replace reverse split_part translate
@@ -23,12 +24,14 @@ regexp_split_to_table regexp_like regexp_count regexp_instr regexp_substr genera
 isfinite justify_days justify_hours justify_interval make_date make_time make_timestamp make_timestamptz make_interval
 timezone to_char to_date to_number to_timestamp array_append array_prepend array_cat array_dims array_length array_lower
 array_upper array_ndims array_position array_positions array_remove array_replace array_to_string array_to_json
-cardinality trim_array unnest generate_subscripts to_json to_jsonb jsonb_pretty jsonb_set jsonb_insert""".split() + [
-    f"{kind}_{name}"
-    for kind in ("json", "jsonb")
-    for name in """array_elements array_elements_text array_length build_array build_object extract_path
+cardinality trim_array unnest generate_subscripts to_json to_jsonb jsonb_pretty jsonb_set jsonb_insert""".split()
+    + [
+        f"{kind}_{name}"
+        for kind in ("json", "jsonb")
+        for name in """array_elements array_elements_text array_length build_array build_object extract_path
     extract_path_text object object_keys strip_nulls typeof""".split()
-]
+    ]
+)
 
 # The words for a function's text arguments, in their order. `-` is any text.
 ARGUMENTS = {
@@ -150,7 +153,12 @@ def load(postgres: Server) -> Forms:
         *types, result = (POLYMORPHIC.get(kind, kind) for kind in (*arguments, result))
         known = {*EDGES, *POLYMORPHIC.values(), *(["name"] if name.startswith("convert") else [])}
         reads_the_clock = name == "age" and len(types) == 1
-        if name in FUNCTIONS + OPERATORS.split() and {*types, result} <= known and name != "||/" and not reads_the_clock:
+        if (
+            name in FUNCTIONS + OPERATORS.split()
+            and {*types, result} <= known
+            and name != "||/"
+            and not reads_the_clock
+        ):
             if is_variadic:
                 types[-1:] = [types[-1].removesuffix("[]")] * 2
             forms["set" if is_set else result].append(form_of(name, types))

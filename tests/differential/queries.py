@@ -75,7 +75,9 @@ class Queries:
     def subquery(self, kind: str, outer: Columns, depth: int) -> Node:
         node, roll = self.expressions.node, self.random.random()
         if kind == "bool" and roll < 0.3:
-            return node(kind, self.random.choice(["(", "(NOT "]), "EXISTS (", self.query(self.types(1), outer, depth), "))")
+            return node(
+                kind, self.random.choice(["(", "(NOT "]), "EXISTS (", self.query(self.types(1), outer, depth), "))"
+            )
         if kind == "bool" and roll < 0.9:
             types = self.types(self.random.choice([1, 1, 2]))
             quantified = f"{self.random.choice(COMPARISONS)} {self.random.choice(['ANY', 'ALL'])}"
@@ -104,7 +106,11 @@ class Queries:
             value, separator = sql("coalesce(", value, ")"), ", ','" if kind == "text" else ""
             return node(kind, f"{name}(", distinct, value, separator, self.sorted_by([value]), ")", rest)
         if not over and self.chance(0.15):
-            names = ["mode()", "percentile_disc(0.4)", *["percentile_cont(0.25)"] * 2 * (kind in ("float8", "interval"))]
+            names = [
+                "mode()",
+                "percentile_disc(0.4)",
+                *["percentile_cont(0.25)"] * 2 * (kind in ("float8", "interval")),
+            ]
             order = self.sorted_by([sql("coalesce(", argument(kind), ")")])
             return node(kind, self.random.choice(names), " WITHIN GROUP (", order, ")", rest)
         if kind not in AGGREGATES:
@@ -201,7 +207,7 @@ class Queries:
     def where(self, columns: Columns, outer: Columns, depth: int) -> Part:
         if outer and self.chance(0.75):
             return optional(" WHERE ", self.condition(columns, outer, depth))
-        return self.maybe(0.5, lambda: sql(" WHERE ", self.value("bool", columns, depth)))
+        return self.maybe(0.35, lambda: sql(" WHERE ", self.value("bool", columns, depth)))
 
     def grouping(self, columns: Columns, depth: int) -> tuple[Part, Scope]:
         keys = [self.key(columns, depth // 2) for _ in range(self.random.choice([0, 1, 1, 2]))]

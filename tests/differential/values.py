@@ -33,12 +33,17 @@ EDGES = {
     "int4": split("0;1;-1;2;3;10;-7;255;46341;1000000;2147483647;-2147483648"),
     "int8": split("0;1;-1;3;64;-20;4294967296;9007199254740993;9223372036854775807;-9223372036854775808"),
     "float4": split("0;-0;1;-1.5;0.1;2.5;16777216;1234.567;3e38;1e-38;NaN;Infinity;-Infinity"),
-    "float8": split("0;-0;1;-1;0.5;0.1;2.5;-3.5;30;1234.5678;1e15;1e-5;2147483647.5;1e308;5e-324;NaN;Infinity;-Infinity"),
+    "float8": split(
+        "0;-0;1;-1;0.5;0.1;2.5;-3.5;30;1234.5678;1e15;1e-5;2147483647.5;1e308;5e-324;NaN;Infinity;-Infinity"
+    ),
     "numeric": split(
         "0;0.00;1;-1;0.5;1.50;2.5;-2.5;3;10;0.001;1.0001;99.995;-1234.5678;10000;2147483647.5;0.333333333333333333;"
         "12345678901234567890.123456789;1e-20;1e40"
     ),
-    "text": [*split(r"""a;;abc;b;Hello, World;  a b ;é;straße ÉTÉ;日本語;a,b,,c;abcabc;12;-1.5;t;it's "x" \ y;%_"""), "a\nb"],
+    "text": [
+        *split(r"""a;;abc;b;Hello, World;  a b ;é;straße ÉTÉ;日本語;a,b,,c;abcabc;12;-1.5;t;it's "x" \ y;%_"""),
+        "a\nb",
+    ],
     "varchar": split("a;;abc;a  ;É;12"),
     "bpchar": split("a;;abc;a  ; b;é "),
     "bytea": split(r"\x;a;abc;\x00ff;\x5c27;\xc3a9;\x000102fffe"),
@@ -103,7 +108,9 @@ WORDS = {
         "HH24:MI:SS.MS TZ OF;J SSSS CC;MONTH RM BC;DD/MM/YYYY;YYYYMMDD"
     ),
     "time_text": split("2024-02-29;2024-03-10 02:30:00.5;31/12/1999;20240131;11:30 PM;2023-02-30;2024-09-4"),
-    "number_template": split("999;9999.99;FM999,999.00;0000;S999.9;999MI;999PR;FM990.099;9G999D99;RN;9.99EEEE;999th;99V9"),
+    "number_template": split(
+        "999;9999.99;FM999,999.00;0000;S999.9;999MI;999PR;FM990.099;9G999D99;RN;9.99EEEE;999th;99V9"
+    ),
     "number_text": split("12;-1,234.50;0012;12.5-;<12>; 1"),
     "small": split("0;1;1;2;2;3;5;12;-1;-2;30"),
     "fraction": split("0;0.25;0.5;0.9;1"),
@@ -128,4 +135,10 @@ CAST_TARGETS = {name: name for name in EDGES} | {
 NUMBERS = split("int2;int4;int8;numeric;float4;float8")
 STRINGS = split("varchar;bpchar;text")
 # Each type casts implicitly to those after it.
-FAMILIES = [NUMBERS, STRINGS, split("date;timestamp;timestamptz"), split("time;interval"), split("int4[];int8[];numeric[]")]
+FAMILIES = [
+    NUMBERS,
+    STRINGS,
+    split("date;timestamp;timestamptz"),
+    split("time;interval"),
+    split("int4[];int8[];numeric[]"),
+]

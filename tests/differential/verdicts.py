@@ -100,7 +100,9 @@ def are_close(got: Answer, expected: Answer, case: Case) -> bool:
         return sorted(numbers, key=lambda it: (it is None, math.isnan(it or 0), it))
 
     def is_close(a: float | None, b: float | None) -> bool:
-        return repr(a) == repr(b) or a is not None and b is not None and math.isclose(a, b, rel_tol=1e-12, abs_tol=1e-12)
+        return (
+            repr(a) == repr(b) or a is not None and b is not None and math.isclose(a, b, rel_tol=1e-12, abs_tol=1e-12)
+        )
 
     is_alike = got.columns == expected.columns and len(got.rows) == len(expected.rows) and got.columns[0][1] == FLOAT8
     return is_alike and all(map(is_close, column(got), column(expected)))
@@ -118,7 +120,9 @@ class Judge:
         parts = [node for node in case.statement.nodes() if node.kind]
         guards = [node for node in parts if skips_guarded and str(node.parts[0]).startswith(("CASE", "coalesce"))]
         guarded = {inner for guard in guards for inner in guard.nodes() if inner is not guard}
-        alone = [replace(case, statement=sql("SELECT ", part, case.source)) for part in parts[1:] if part not in guarded]
+        alone = [
+            replace(case, statement=sql("SELECT ", part, case.source)) for part in parts[1:] if part not in guarded
+        ]
         states = ((self.ours.run(each).state, self.theirs.run(each).state) for each in alone)
         return {ours for ours, theirs in states if ours == theirs}
 

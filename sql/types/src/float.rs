@@ -10,14 +10,17 @@ use crate::{Error, Result, SqlState, Type};
 pub trait Float: ryu::Float + std::str::FromStr + Into<f64> {
     /// Decimal digits that the type always keeps. From this power of ten on, it prints with an exponent.
     const DIGITS: usize;
+    const MANTISSA_BITS: u32;
 }
 
 impl Float for f32 {
     const DIGITS: usize = 6;
+    const MANTISSA_BITS: u32 = Self::MANTISSA_DIGITS;
 }
 
 impl Float for f64 {
     const DIGITS: usize = 15;
+    const MANTISSA_BITS: u32 = Self::MANTISSA_DIGITS;
 }
 
 pub fn parse<F: Float>(ty: Type, text: &str) -> Result<F> {
@@ -51,7 +54,14 @@ pub fn format<F: Float>(value: F, out: &mut Vec<u8>) {
     if !shortest.contains('e') && (wide == 0.0 || (1e-3..1e6).contains(&wide.abs())) {
         return out.extend_from_slice(shortest.strip_suffix(".0").unwrap_or(shortest).as_bytes());
     }
-    let number = Numeric::parse(shortest).expect("ryu prints a decimal number").without_trailing_zeros();
+    let read = |text: &str| Numeric::parse(text).expect("a float prints as a decimal number").without_trailing_zeros();
+    let mut number = read(shortest);
+    for decimals in number.scientific().0.len()..17 {
+        if !is_halfway::<F>(&number) {
+            break;
+        }
+        number = read(&format!("{wide:.decimals$e}"));
+    }
     let (digits, exponent) = number.scientific();
     if (-4..F::DIGITS as i64).contains(&exponent) {
         return number.format(out);
@@ -66,6 +76,14 @@ pub fn format<F: Float>(value: F, out: &mut Vec<u8>) {
         out.push(b'0' + digit);
     }
     write!(out, "e{exponent:+03}").expect("writing to a Vec cannot fail");
+}
+
+/// Between two floats. Postgres never prints such a number, as it reads back right only if ties round to even.
+fn is_halfway<F: Float>(number: &Numeric) -> bool {
+    let (digits, exponent) = number.scientific();
+    let Ok(zeros @ ..=23) = u32::try_from(exponent + 1 - digits.len() as i64) else { return false };
+    let scaled = digits.iter().fold(0, |sum, digit| sum * 10 + u128::from(*digit)) * 5u128.pow(zeros);
+    scaled != 0 && scaled.ilog2() - scaled.trailing_zeros() == F::MANTISSA_BITS
 }
 
 /// As Postgres casts it: to the digits that the type always keeps.

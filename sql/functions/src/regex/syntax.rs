@@ -53,6 +53,9 @@ pub fn parse(pattern: &str, flags: Flags) -> Result<(Node, usize)> {
     if parser.rest.is_empty() { Ok((tree, parser.groups)) } else { Err(invalid("parentheses () not balanced")) }
 }
 
+/// At least, at most, and the greed if it has one of its own.
+type Quantifier = (u32, Option<u32>, Option<Greed>);
+
 enum Item {
     Char(char),
     Set(ClassUnicode),
@@ -170,7 +173,7 @@ impl Parser<'_> {
         Ok(if captures { inner.group(index) } else { inner })
     }
 
-    fn quantifier(&mut self) -> Result<Option<(u32, Option<u32>, Option<Greed>)>> {
+    fn quantifier(&mut self) -> Result<Option<Quantifier>> {
         let is_bound = self.rest.strip_prefix('{').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
         let (least, most, is_range) = match () {
             () if self.flags.is_literal => return Ok(None),

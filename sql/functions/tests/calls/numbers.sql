@@ -86,6 +86,8 @@ cosh(1) -- float8 [1.5430806348152437]
 asinh(3) -- float8 [1.8184464592320668]
 acosh(0) -- 22003
 atanh(1) -- float8 [Infinity]
+'1e23'::float8 -- float8 [9.999999999999999e+22]
+'2394e6'::float4 -- float4 [2.3939999e+09]
 -- Numerics
 1.50 + 2.255 -- numeric [3.755]
 1.50 - 1.5 -- numeric [0.00]
