@@ -12,26 +12,26 @@ Forms = dict[str, list[str]]
 
 OPERATORS = "+ - * / % ^ @ |/ ||/ & | # ~ << >> || ^@ ~~ !~~ ~~* !~~* ~* !~ !~* -> ->> #> #>> #- @> <@ && ? ?| ?&"
 
-FUNCTIONS = (
-    """abs sign round trunc ceil ceiling floor mod div gcd lcm power pow sqrt exp ln log log10 scale min_scale
-trim_scale width_bucket factorial pi degrees radians sin cos tan cot asin acos atan atan2 sind cosd tand cotd asind acosd
-atand atan2d sinh cosh tanh num_nulls num_nonnulls length char_length character_length octet_length bit_length upper lower
+FUNCTIONS = """
+abs sign round trunc ceil ceiling floor mod div gcd lcm power pow sqrt exp ln log log10 scale min_scale trim_scale
+width_bucket factorial pi degrees radians sin cos tan cot asin acos atan atan2 sind cosd tand cotd asind acosd atand
+atan2d sinh cosh tanh num_nulls num_nonnulls length char_length character_length octet_length bit_length upper lower
 initcap substr substring strpos btrim ltrim rtrim lpad rpad left right repeat replace reverse split_part translate
 starts_with ascii chr concat concat_ws format quote_ident quote_literal quote_nullable to_hex md5 sha224 sha256 sha384
 sha512 encode decode convert_to convert_from get_byte set_byte get_bit set_bit bit_count string_to_array string_to_table
 parse_ident pg_size_pretty pg_size_bytes regexp_match regexp_matches regexp_replace regexp_split_to_array
-regexp_split_to_table regexp_like regexp_count regexp_instr regexp_substr generate_series age date_bin date_part date_trunc
-isfinite justify_days justify_hours justify_interval make_date make_time make_timestamp make_timestamptz make_interval
-timezone to_char to_date to_number to_timestamp array_append array_prepend array_cat array_dims array_length array_lower
-array_upper array_ndims array_position array_positions array_remove array_replace array_to_string array_to_json
-cardinality trim_array unnest generate_subscripts to_json to_jsonb jsonb_pretty jsonb_set jsonb_insert""".split()
-    + [
-        f"{kind}_{name}"
-        for kind in ("json", "jsonb")
-        for name in """array_elements array_elements_text array_length build_array build_object extract_path
-    extract_path_text object object_keys strip_nulls typeof""".split()
-    ]
-)
+regexp_split_to_table regexp_like regexp_count regexp_instr regexp_substr generate_series age date_bin date_part
+date_trunc isfinite justify_days justify_hours justify_interval make_date make_time make_timestamp make_timestamptz
+make_interval timezone to_char to_date to_number to_timestamp array_append array_prepend array_cat array_dims
+array_length array_lower array_upper array_ndims array_position array_positions array_remove array_replace
+array_to_string array_to_json cardinality trim_array unnest generate_subscripts to_json to_jsonb jsonb_pretty jsonb_set
+jsonb_insert
+""".split()
+FOR_JSON = """
+array_elements array_elements_text array_length build_array build_object extract_path extract_path_text object
+object_keys strip_nulls typeof
+""".split()
+FUNCTIONS += [f"{kind}_{name}" for kind in ("json", "jsonb") for name in FOR_JSON]
 
 # The words for a function's text arguments, in their order. `-` is any text.
 ARGUMENTS = {
@@ -66,7 +66,8 @@ T: coalesce({T}, {T}); nullif({T}, {T}); greatest({T}, {T}); least({T}, {T}, {T}
 int4: ({int4} + {int4}); ({int4} - {int2}); ({int4} % 2); ({int4} / 2); (- {int4}); length({text}); ({date} - {date})
 int4: {bool}::int; ({int4[]})[{int4}]; {numeric}::int4
 int8: ({int8} + {int4}); ({int8} * 2); {int4}::int8; abs({int8})
-numeric: ({numeric} + {numeric}); ({numeric} * {int4}); ({numeric} / 3); {int8}::numeric; extract(day FROM {timestamptz})
+numeric: ({numeric} + {numeric}); ({numeric} * {int4}); ({numeric} / 3); {int8}::numeric
+numeric: extract(day FROM {timestamptz})
 float8: ({float8} + {float8}); ({float8} * {int2}); {int4}::float8
 text: ({text} || {text}); upper({text}); left({text}, {int4}); {int4}::text; ({jsonb} ->> {@key}); concat({any}, {any})
 date: ({date} + {int2}); {timestamptz}::date
@@ -106,9 +107,8 @@ jsonb: jsonb_build_object({@key}, {any}); ({jsonb})[{@key}]
 # The C library and Rust's round these differently, so they are compared loosely, and nothing is made of them.
 INEXACT = ["cbrt({float8})", "(||/ {float8})", "asinh({float8})", "acosh({float8})", "atanh({float8})"]
 
-POLYMORPHIC = {"anyelement": "T", "anycompatible": "T", "anynonarray": "T", "anyarray": "T[]", "any": "any"} | {
-    "anycompatiblearray": "T[]"
-}
+POLYMORPHIC = {"anyelement": "T", "anycompatible": "T", "anynonarray": "T", "any": "any"}
+POLYMORPHIC |= {"anyarray": "T[]", "anycompatiblearray": "T[]"}
 
 OVERLOADS = """
 WITH named AS (SELECT oid, regexp_replace(typname, '^_(.*)', '\\1[]') AS name FROM pg_type), overloads AS (
@@ -121,7 +121,7 @@ FROM overloads ORDER BY 1, 2
 
 
 def parse(text: str) -> Forms:
-    forms = defaultdict(list)
+    forms: Forms = defaultdict(list)
     for line in filter(None, text.splitlines()):
         result, rest = line.split(": ", 1)
         forms[result] += rest.split("; ")

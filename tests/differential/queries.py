@@ -136,7 +136,7 @@ class Queries:
             name, more = self.random.choice([("lag", sql()), ("lead", sql(", 2")), ("lag", sql(", 1, ", other))])
             return node(kind, f"{name}(", value, more, ") OVER (", total, ")")
         if roll < 0.5:
-            name, more = self.random.choice([("first_value", ""), ("last_value", ""), ("nth_value", ", 2")])
+            name, more = self.random.choice([("first_value", sql()), ("last_value", sql()), ("nth_value", sql(", 2"))])
             return node(kind, f"{name}(", self.value(kind, columns), more, ") OVER (", total, frame("ROWS"), ")")
         if roll < 0.6:
             return self.aggregate(kind, columns, sql(" OVER (", total, frame("ROWS"), ")"))

@@ -91,8 +91,8 @@ WORDS = {
     "like": split(r"%;a%;%b%;_;a_c;%c;\%\_;%É%;__%;;h%o%;a#%;%\\%"),
     "similar": split(r'%;a%;(a|b)%;[a-c]+;_{2,};%#"b#"%;a.c;%(b|,)*c'),
     "regex": split(
-        r"a;^a;c$;.;b*;a|ab|abc;(a)(b)?;(.*?)(b+)(.*);\s+;\w+;[^a-c];[[:upper:]];\mb;\y;(\d+)\.?(\d*);(?i)É;,;;a.b;(a|b)+;"
-        r"^(.)(.*)$;(b|bc){1,2}?;\W;(;[a"
+        r"a;^a;c$;.;b*;a|ab|abc;(a)(b)?;(.*?)(b+)(.*);\s+;\w+;[^a-c];[[:upper:]];\mb;\y;(\d+)\.?(\d*);(?i)É;,;;a.b;"
+        r"(a|b)+;^(.)(.*)$;(b|bc){1,2}?;\W;(;[a"
     ),
     "flags": split(";i;g;gi;n;x;c"),
     "replacement": split(r";X;<\1>;\&\&;\2\\"),

@@ -27,15 +27,10 @@ pub fn add(library: &mut Library) {
         |call| percentiles(call, discrete),
     );
     library.add("ordered mode(anyelement) -> anyelement", |call| {
-        let keyed = |value| order_key(call.result, value).map(|key| (key, value));
+        let keyed = |value| order::key_of(call.result, value).map(|key| (key, value));
         let values = call.elements(0)?.into_iter().flatten().map(keyed).collect::<Result<Vec<_>>>()?;
         Ok(values.chunk_by(|a, b| a.0 == b.0).rev().max_by_key(|run| run.len()).map(|run| Raw(run[0].1.into())))
     });
-}
-
-fn order_key(ty: Type, value: &[u8]) -> Result<Vec<u8>> {
-    let mut key = Vec::new();
-    order::key(ty, value, &mut key).map(|()| key)
 }
 
 /// Each value but the first follows its own separator.

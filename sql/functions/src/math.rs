@@ -11,7 +11,7 @@ use num_traits::{Signed, ToPrimitive};
 
 use crate::arithmetic::for_types;
 use crate::decimal::Decimal;
-use crate::{Array, Call, Library, Raw};
+use crate::{Array, Call, Library, Raw, order};
 
 /// The factorial of the next number has too many digits.
 const MAX_FACTORIAL: i64 = 32_177;
@@ -52,6 +52,7 @@ pub fn add(library: &mut Library) {
     });
     library.add("width_bucket(float8, float8, float8, int4) -> int4", float_bucket);
     library.add("width_bucket(numeric, numeric, numeric, int4) -> int4", numeric_bucket);
+    library.add("width_bucket(anyelement, anyarray) -> int4", listed_bucket);
     library.add("$variance(int8, numeric, numeric, is_sample bool, is_root bool) -> numeric", variance);
 
     library.add_each(
@@ -112,6 +113,18 @@ fn numeric_bucket(call: &Call<'_>) -> Result<i64> {
         let place = (&(&x - &from) * &Decimal::whole(count)).divide(&(&to - &from))?;
         Ok(place.floor().units.to_i64().unwrap_or(count) + 1)
     })
+}
+
+/// A binary search of the lower bounds, which Postgres takes to be sorted.
+fn listed_bucket(call: &Call<'_>) -> Result<usize> {
+    let bounds: Option<Vec<_>> = call.elements(1)?.into_iter().collect();
+    let bounds = bounds.ok_or_else(|| SqlState::NULL_NOT_ALLOWED.error("thresholds array must not contain NULLs"))?;
+    let (key, mut low, mut high) = (order::key_of(call.types[0], call.bytes(0)?)?, 0, bounds.len());
+    while low < high {
+        let middle = (low + high) / 2;
+        if key < order::key_of(call.types[0], bounds[middle])? { high = middle } else { low = middle + 1 }
+    }
+    Ok(low)
 }
 
 /// From the count of some numbers, their sum, and the sum of their squares.

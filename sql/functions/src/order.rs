@@ -14,6 +14,11 @@ const END: u8 = 0;
 const VALUE: u8 = 1;
 const NULL: u8 = 2;
 
+pub(crate) fn key_of(ty: Type, value: &[u8]) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    key(ty, value, &mut out).map(|()| out)
+}
+
 pub fn key(ty: Type, value: &[u8], out: &mut Vec<u8>) -> Result<()> {
     use Scalar::*;
     match ty.scalar {

@@ -171,6 +171,7 @@ width_bucket(5, 10, 0, 4) -- int4 [3]
 width_bucket(10.0, 0, 10, 4) -- int4 [5]
 width_bucket(1, 2, 2, 4) -- 2201G
 width_bucket(1, 2, 3, 0) -- 2201G
+width_bucket(3, '{1,3,4}'::int4[]) -- int4 [2]
 -- Series
 generate_series(1, 3) -- int4 [1] [2] [3]
 generate_series(5, 1, (-2)) -- int4 [5] [3] [1]
