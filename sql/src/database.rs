@@ -54,6 +54,7 @@ pub struct Database {
     pub(crate) sequences: Sequences,
     pub(crate) temporaries: Temporaries,
     pub(crate) background: Background,
+    pub(crate) started_at: millrace_engine::Micros,
     committed: RwLock<Arc<Committed>>,
 }
 
@@ -65,6 +66,7 @@ impl Database {
         let database = Arc::new(Self {
             queries: queries.inspect_err(|_| engine.halt())?,
             history: options.history.map_or_else(History::disabled, History::new),
+            started_at: engine.runtime.wall(),
             engine,
             limits: options.limits,
             ddl_turn: Default::default(),

@@ -16,6 +16,7 @@ mod groups;
 mod history;
 mod oids;
 mod peers;
+mod pg_catalog;
 mod producers;
 mod query;
 mod scan;

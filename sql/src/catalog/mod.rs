@@ -16,7 +16,9 @@ pub use group::{Dedup, Group, OnExpired, Sink};
 use millrace_engine::controller::{self, Change, Metadata, Ties};
 use millrace_engine::{LogId, Offset, TopicId, partition_for_key};
 use millrace_types::{Column, Error, Result, SqlState};
-pub use namespace::{NO_NAMESPACE, Namespace, PUBLIC, PUBLIC_ENTRY, PUBLIC_OID, Space, no_namespace};
+pub use namespace::{
+    NO_NAMESPACE, Namespace, PUBLIC, PUBLIC_ENTRY, PUBLIC_OID, SYSTEM_NAMESPACES, Space, no_namespace,
+};
 pub use objects::{Binding, Index, Names, Sequence, View};
 pub use schema::{Check, ColumnDef, ColumnRef, Schema};
 
@@ -297,11 +299,8 @@ impl Catalog {
         if self.relation(name).is_some() {
             return Error::unsupported(format!("reading sequence \"{name}\""), "pg_sequences has its last value.");
         }
-        if crate::sys::View::named(self, name).is_some() {
-            return SqlState::WRONG_OBJECT_TYPE.error(format!("\"{name}\" is a system view, not a topic"));
-        }
-        if matches!(name.schema.as_deref(), Some("pg_catalog" | "information_schema")) {
-            return Error::unsupported(name, "sys.topics lists the topics.");
+        if crate::pg_catalog::Table::named(self, name).is_some() {
+            return SqlState::WRONG_OBJECT_TYPE.error(format!("\"{name}\" is a system relation, not a topic"));
         }
         SqlState::UNDEFINED_TABLE.error(format!("relation \"{name}\" does not exist"))
     }

@@ -83,6 +83,13 @@ pub fn parse_name(text: &str) -> Result<Name> {
     parser.name().and_then(|name| if *parser.peek() == Token::EOF { Ok(name) } else { Err(parser.unexpected()) })
 }
 
+/// Parses a type's name that a value gives as text.
+pub fn parse_type(text: &str) -> Result<millrace_types::Type> {
+    let grammar = Grammar::default();
+    let mut parser = start(&grammar, text, 4)?.0;
+    parser.data_type().and_then(|ty| if *parser.peek() == Token::EOF { Ok(ty) } else { Err(parser.unexpected()) })
+}
+
 fn start<'a>(grammar: &'a Grammar, sql: &'a str, max_nesting: usize) -> Result<(Parser<'a>, usize)> {
     let mut tokens =
         Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location().map_err(ParserError::from).sql()?;

@@ -169,7 +169,7 @@ impl Job {
             for (_, relation) in &bound.relations {
                 match relation {
                     Relation::Topic(topic, at) => reads.push((topic.clone(), at.as_deref())),
-                    Relation::System(view) => system_tables.push(view.table(view.rows(&env).await?, &env.context)?),
+                    Relation::System(view) => system_tables.push(system_table(*view, view.rows(&env).await?, &env)?),
                     Relation::Given(_) => {}
                 }
             }
@@ -195,7 +195,7 @@ impl Job {
                 Relation::Topic(topic, _) => Arc::new(TopicTable::new(topic, self.env.context.zone, sources.next())),
                 Relation::Given(given) => given.table(self.env.context.zone)?,
                 Relation::System(view) => {
-                    system_tables.next().map_or_else(|| view.table(Vec::new(), &self.env.context), Ok)?
+                    system_tables.next().map_or_else(|| system_table(view, Rows::default(), &self.env), Ok)?
                 }
             };
             planner.tables.insert(name, table);
@@ -241,6 +241,19 @@ impl Job {
             columns,
         ))
     }
+}
+
+fn system_table(table: crate::pg_catalog::Table, rows: Rows, env: &Env) -> Result<Arc<dyn TableProvider>> {
+    let (columns, mut fields) = (table.columns(), Vec::new());
+    let (schema, mut batch) = (
+        columnar::schema(&columns, env.context.zone),
+        columnar::BatchBuilder::new(&columns, env.context.zone, rows.len()),
+    );
+    for row in rows.iter() {
+        tuple::split(row, &mut fields)?;
+        batch.push(fields.iter().copied())?;
+    }
+    Ok(Arc::new(datafusion::datasource::MemTable::try_new(schema.clone(), vec![vec![batch.finish(schema)?]]).sql()?))
 }
 
 /// DataFusion yields to the runtime only where it reads. A join can give any number of rows from one batch, so a

@@ -16,14 +16,13 @@ use super::scope::{self, Scope, ScopeColumn, exact};
 use crate::catalog::Topic;
 use crate::dialect::{At, normalize, normalize_name};
 use crate::query::{Env, Given};
-use crate::sys;
 
 pub const MAX_RESULT_COLUMNS: usize = 1664;
 
 #[derive(Debug)]
 pub enum Relation {
     Topic(Arc<Topic>, Option<Box<At>>),
-    System(sys::View),
+    System(crate::pg_catalog::Table),
     Given(Arc<Given>),
 }
 

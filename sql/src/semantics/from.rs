@@ -10,7 +10,6 @@ use super::scope::{self, Scope, ScopeColumn, exact};
 use crate::catalog::{Binding, Catalog, ColumnRef};
 use crate::dialect::{self, At, Name, normalize, normalize_name};
 use crate::query::Input;
-use crate::sys;
 
 /// A relation's columns as the user names them and as DataFusion does, and whether each is hidden.
 type Columns = Vec<(Output, bool)>;
@@ -289,7 +288,7 @@ impl Binder<'_> {
             None => name.schema.is_none() && given.name == name.name,
         });
         self.given_reads += usize::from(given.is_some() || common.is_some() && self.given_reads > 0);
-        let (relation, columns) = match (common, catalog.find(name), sys::View::named(catalog, name)) {
+        let (relation, columns) = match (common, catalog.find(name), crate::pg_catalog::Table::named(catalog, name)) {
             (None, ..)
                 if let Some(given) = given.filter(|_| at.is_none())
                     && let Some((_, inputs)) = &given.source =>

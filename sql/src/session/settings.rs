@@ -208,6 +208,18 @@ impl Known {
     }
 }
 
+/// A row of `pg_settings`, where a number has no unit of its own.
+pub struct Described {
+    pub name: &'static str,
+    pub value: String,
+    pub default: String,
+    pub unit: Option<&'static str>,
+    pub ty: &'static str,
+    pub choices: Option<&'static [&'static str]>,
+    pub is_fixed: bool,
+    pub was_set: bool,
+}
+
 /// A timeout for transactions.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limit {
@@ -321,6 +333,25 @@ impl Settings {
 
     pub fn all(&self) -> impl Iterator<Item = (&'static str, &str, bool)> {
         KNOWN.iter().map(|known| (known.name, self.value(&known.name.to_ascii_lowercase()), known.is_reported))
+    }
+
+    pub fn describe(&self) -> impl Iterator<Item = Described> {
+        KNOWN.iter().map(|&Known { name, default, kind, .. }| {
+            let (unit, number): (_, fn(&str) -> Option<u64>) = match kind {
+                Kind::Millis => (Some("ms"), parse_millis),
+                Kind::Bytes => (Some("B"), parse_bytes),
+                _ => (None, |text| text.parse().ok()),
+            };
+            let plain = |text: &str| number(text).filter(|_| unit.is_some()).map_or(text.into(), |it| it.to_string());
+            let (ty, choices) = match kind {
+                _ if number(default).is_some() => ("integer", None),
+                Kind::Choice(choices) => ("enum", Some(choices)),
+                _ => (if matches!(default, "on" | "off") { "bool" } else { "string" }, None),
+            };
+            let (key, is_fixed) = (name.to_ascii_lowercase(), matches!(kind, Kind::Fixed));
+            let (value, was_set) = (plain(self.value(&key)), self.given.contains_key(&key));
+            Described { name, value, default: plain(default), unit, ty, choices, is_fixed, was_set }
+        })
     }
 
     /// None for 0, which turns a timeout off.

@@ -8,6 +8,7 @@ use millrace_engine::txn::OpenTransaction;
 use millrace_engine::{LogId, NodeId, Offset};
 
 use super::{Row, text};
+use crate::catalog::Catalog;
 use crate::history::History;
 
 fn array(items: impl Iterator<Item = String>) -> Option<String> {
@@ -24,16 +25,19 @@ pub fn nodes(metadata: &Metadata) -> Vec<Row> {
     rows.collect()
 }
 
-pub fn transaction(metadata: &Metadata, open: &OpenTransaction) -> Option<Row> {
-    let name = |log: &LogId| Some(format!("{}/{}", metadata.topics.get(&log.topic)?.name, log.partition));
+pub fn transaction(catalog: &Catalog, open: &OpenTransaction) -> Option<Row> {
+    let name = |log: &LogId| Some(format!("{}/{}", catalog.label(catalog.committed.get(log.topic)?), log.partition));
     let started_at = chrono::DateTime::from_timestamp_micros(open.started_at)?.to_rfc3339();
     Some(vec![text(open.label), Some(started_at), array(open.logs.iter().filter_map(name))])
+}
+
+pub fn bytes(view: &View) -> u64 {
+    if view.start_offset < view.end_offset { view.state.retained_bytes() } else { 0 }
 }
 
 /// `view` is None for a partition that cannot be reached.
 pub fn partition(metadata: &Metadata, log: LogId, view: Option<&View>) -> Row {
     let (placed, nodes) = (metadata.partition(log), |nodes: Vec<NodeId>| array(nodes.iter().map(NodeId::to_string)));
-    let bytes = |view: &View| if view.start_offset < view.end_offset { view.state.retained_bytes() } else { 0 };
     vec![
         placed.and_then(|placed| text(placed.leader?)),
         placed.and_then(|placed| text(placed.epoch)),

@@ -1,34 +1,13 @@
 //! `sys.consumer_lag` and `sys.sinks`.
 
 use millrace_engine::{Micros, SECOND};
-use millrace_types::{Result, Scalar};
+use millrace_types::Result;
 
 use super::{Row, text};
 use crate::catalog::Catalog;
 use crate::groups::lag::{self, Lag};
 use crate::groups::progress;
 use crate::query::Env;
-
-pub const LAG_COLUMNS: [(&str, Scalar); 10] = [
-    ("group_name", Scalar::Text),
-    ("topic", Scalar::Text),
-    ("partition", Scalar::Int4),
-    ("member", Scalar::Text),
-    ("committed_offset", Scalar::Int8),
-    ("end_offset", Scalar::Int8),
-    ("lag", Scalar::Int8),
-    ("lag_seconds", Scalar::Float8),
-    ("lag_per_second", Scalar::Float8),
-    ("seconds_to_expiry", Scalar::Float8),
-];
-
-pub const SINK_COLUMNS: [(&str, Scalar); 5] = [
-    ("name", Scalar::Text),
-    ("state", Scalar::Text),
-    ("rows", Scalar::Int8),
-    ("last_error", Scalar::Text),
-    ("statement", Scalar::Text),
-];
 
 pub async fn lag_rows(env: &Env, catalog: &Catalog) -> Result<Vec<Row>> {
     let (mut rows, seconds) = (Vec::new(), |micros: Micros| text(micros.max(0) as f64 / SECOND as f64));
@@ -38,7 +17,7 @@ pub async fn lag_rows(env: &Env, catalog: &Catalog) -> Result<Vec<Row>> {
                 behind.as_ref().map(|behind| behind.oldest.map(|oldest| env.database.engine.runtime.wall() - oldest));
             rows.push(vec![
                 text(&table.group().name),
-                text(&topic.name),
+                text(catalog.label(&topic)),
                 text(partition),
                 member,
                 progress.and_then(|progress| text(progress.offset)),

@@ -61,6 +61,7 @@ impl SqlState {
     pub const DEADLOCK_DETECTED: Self = Self("40P01");
     pub const INSUFFICIENT_PRIVILEGE: Self = Self("42501");
     pub const SYNTAX_ERROR: Self = Self("42601");
+    pub const INVALID_NAME: Self = Self("42602");
     pub const DUPLICATE_COLUMN: Self = Self("42701");
     pub const AMBIGUOUS_COLUMN: Self = Self("42702");
     pub const UNDEFINED_COLUMN: Self = Self("42703");
