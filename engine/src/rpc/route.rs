@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::serve::Answer;
 use super::{Op, Request, decode};
-use crate::{Engine, Epoch, Error, LogId, MILLISECOND, Micros, Result};
+use crate::{Engine, Epoch, Error, LogId, MILLISECOND, Micros, Result, SECOND};
 
 const FIRST_PAUSE: Micros = 2 * MILLISECOND;
 const LONGEST_PAUSE: Micros = 50 * MILLISECOND;
@@ -133,7 +133,11 @@ impl Engine {
             }
             let mut changes = self.watch_metadata();
             let is_deposed = async {
-                drop(changes.wait_for(|now| now.partition(log).is_none_or(|partition| partition.epoch != epoch)).await)
+                drop(changes.wait_for(|now| now.partition(log).is_none_or(|partition| partition.epoch != epoch)).await);
+                // The leader of a dropped topic is still there to say what it did.
+                if self.metadata().is_gone(log.topic) {
+                    self.runtime.sleep(SECOND).await;
+                }
             };
             match select(answer, pin!(is_deposed)).await {
                 Either::Left((result, _)) => result,

@@ -13,9 +13,12 @@ const METHODS: [&str; 6] = ["btree", "hash", "gin", "gist", "spgist", "brin"];
 
 impl Draft {
     pub(super) fn index_name(&self, catalog: &Catalog, index: &Index) -> String {
-        let slots = index.keys.iter().map(|key| key.slot).chain(index.included.iter().copied().map(Some));
-        let columns = slots.map(|slot| slot.map_or("expr", |slot| &self.schema.slots[slot].name));
-        self.choose_name(catalog, &Vec::from_iter(columns), "idx")
+        let name_of = |slot: usize| self.schema.slots[slot].name.clone();
+        let function = |sql: &str| dialect::parse_name(sql.split_once('(')?.0).ok().map(|name| name.name);
+        let keys =
+            index.keys.iter().map(|key| key.slot.map(name_of).or_else(|| function(&key.sql)).unwrap_or("expr".into()));
+        let columns = Vec::from_iter(keys.chain(index.included.iter().copied().map(name_of)));
+        self.choose_name(catalog, &[&columns.join("_")], "idx")
     }
 }
 
@@ -30,7 +33,10 @@ impl Work {
         let included = included.iter().map(|name| draft.slot(name)).collect::<Result<Vec<_>>>()?;
         let (relations, mut used) = ([(table.name.clone(), draft.inputs())], included.clone());
         for key in &mut keys {
-            let expr = dialect::parse_expr(&key.sql, env.context.max_nesting)?;
+            let mut expr = dialect::parse_expr(&key.sql, env.context.max_nesting)?;
+            while let Expr::Nested(inner) = expr {
+                expr = *inner;
+            }
             let is_column = matches!(expr, Expr::Identifier(_));
             let read = RowExprs::compile(env, &relations, vec![SelectItem::UnnamedExpr(expr)], &[])?.used;
             key.slot = read.first().filter(|_| is_column).map(|input| input.index);

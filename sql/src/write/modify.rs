@@ -102,8 +102,12 @@ impl ModifyPlan {
             ByKey::new(env, &topic, modify, &assignments),
             Producer::new(env, topic.clone(), &topic.schema.user_columns(), false)?,
         );
+        // In a sink, the table's present name may stand for another.
+        let written =
+            env.catalog.binding(&modify.relation).filter(|it| it.name.schema.is_some() || modify.with.is_none());
+        let relation = written.map_or_else(|| env.catalog.full_name(&topic), |binding| binding.name.clone());
         let mut plan = Self {
-            relation: env.catalog.full_name(&topic),
+            relation,
             producer,
             assignments,
             by_key,
