@@ -11,6 +11,9 @@ use crate::catalog::{Binding, Catalog, ColumnDef, Names, Schema, Topic, View};
 use crate::dialect::{self, At, Name, PG_TEMP, Start};
 use crate::query::{self, Env};
 
+/// Views are part of the metadata, which every node holds in memory.
+const MAX_VIEW_BYTES: usize = 1 << 20;
+
 /// Finds what a view cannot hold.
 struct Unfit;
 
@@ -67,6 +70,9 @@ impl Work {
         listed: &[String],
         sql: &str,
     ) -> Result<()> {
+        if sql.len() > MAX_VIEW_BYTES {
+            return Err(SqlState::LIMIT_EXCEEDED.error(format!("a view's query is longer than {MAX_VIEW_BYTES} bytes")));
+        }
         let (query, catalog) = (dialect::parse_query(sql, env.context.max_nesting)?, &env.catalog);
         if let ControlFlow::Break(what) = query.visit(&mut Unfit) {
             return Err(Error::unsupported(format!("{what} in a view"), "Write that query out where it is needed."));
