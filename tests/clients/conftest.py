@@ -15,6 +15,9 @@ import pytest
 import servers
 from servers import Server
 
+pytest.register_assert_rewrite("scenarios")
+from scenarios import SHOP, Pair  # noqa: E402
+
 # Runs only when named.
 collect_ignore = ["tools/test_superset.py"]
 
@@ -62,5 +65,16 @@ def server(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Server]:
     if request.config.getoption("--postgres"):
         yield empty_database(request.getfixturevalue("stand_in"))
     else:
-        with servers.millrace_process(Path(os.environ["MILLRACE_BIN"]), tmp_path / "node", end=signal.SIGKILL) as node:
+        with servers.millrace_process(Path(os.environ["CLIENTS_SERVER"]), tmp_path / "node", end=signal.SIGKILL) as node:
             yield node
+
+
+@pytest.fixture
+def both(server: Server, postgres: Server) -> Pair:
+    return Pair(server, postgres)
+
+
+@pytest.fixture
+def shop(both: Pair) -> Pair:
+    both.sql(SHOP)
+    return both
