@@ -65,7 +65,9 @@ def server(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Server]:
     if request.config.getoption("--postgres"):
         yield empty_database(request.getfixturevalue("stand_in"))
     else:
-        with servers.millrace_process(Path(os.environ["CLIENTS_SERVER"]), tmp_path / "node", end=signal.SIGKILL) as node:
+        with servers.millrace_process(
+            Path(os.environ["CLIENTS_SERVER"]), tmp_path / "node", end=signal.SIGKILL
+        ) as node:
             yield node
 
 

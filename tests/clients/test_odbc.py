@@ -1,5 +1,6 @@
 """psqlODBC, through pyodbc."""
 
+import importlib
 from contextlib import closing
 from typing import Any
 
@@ -16,7 +17,7 @@ def driver() -> None:
 
 def connect(server: Server, options: str = "") -> Any:
     # It links to libodbc, which may have been installed only now.
-    import pyodbc
+    pyodbc = importlib.import_module("pyodbc")
 
     address = f"Server=127.0.0.1;Port={server.port};Database=millrace;Uid=millrace"
     return closing(pyodbc.connect(f"Driver=PostgreSQL Unicode;{address};BoolsAsChar=0;{options}", autocommit=True))

@@ -9,7 +9,7 @@ from scenarios import TYPES, Pair, ship
 from servers import Server
 
 register_adapter(dict, Json)
-register_uuid()
+register_uuid()  # type: ignore[no-untyped-call]
 
 
 def test_produces_replays_and_consumes(server: Server) -> None:
@@ -29,7 +29,10 @@ def test_every_type_round_trips(both: Pair) -> None:
     def client(server: Server) -> object:
         with closing(psycopg2.connect(server.url)) as db, db, db.cursor() as cursor:
             cursor.execute("SELECT * FROM samples ORDER BY id")
-            rows, columns = cursor.fetchall(), [tuple(column) for column in cursor.description or []]
+            rows, columns = (
+                cursor.fetchall(),
+                [(c.name, c.type_code, c.internal_size, c.precision, c.scale) for c in cursor.description or []],
+            )
             cursor.executemany(f"INSERT INTO echoes VALUES ({values})", rows)
             return rows, columns
 

@@ -75,7 +75,7 @@ def test_the_orm_gets_generated_keys(server: Server, driver: str) -> None:
         accounts = [Account(name=name) for name in ("shop", "bank", "till")]
         session.add_all(accounts)
         session.commit()
-        assert [(account.id, account.balance) for account in accounts] == [(1, 0), (2, 0), (3, 0)]
+        assert [f"{account.id} {account.balance}" for account in accounts] == ["1 0.00", "2 0.00", "3 0.00"]
 
         session.add_all(Payment(account=2, details={"by": by}) for by in ("card", "cash", "card"))
         session.get_one(Account, 2, with_for_update=True).balance += Decimal("2.50")
