@@ -120,6 +120,39 @@ fn copy_round_trips_in_every_format() {
 }
 
 #[test]
+fn copy_converts_encodings_both_ways_and_refuses_what_has_no_equivalent() {
+    let node = Node::new(&[]);
+    let mut wire = node.wire();
+    wire.sql("CREATE TABLE t (é text)");
+    for (encoding, bytes, text) in [
+        ("latin1", &b"\xa4\xe9\x80\n"[..], "¤é\u{80}"),
+        ("ISO-8859-15", b"\xa4\xbd\n", "€œ"),
+        ("WIN1250", b"\xa3\xf3d\x9f\n", "Łódź"),
+        ("windows-1251", b"\xc4\xe0\n", "Да"),
+        ("WIN1252", b"\x80\x93\n", "€“"),
+        ("UTF8", "é\n".as_bytes(), "é"),
+    ] {
+        wire.sql("TRUNCATE t");
+        assert_eq!(wire.copy_in(&format!("COPY t FROM STDIN (FREEZE ON, ENCODING '{encoding}')"), bytes), "CZ");
+        assert_eq!(wire.values("SELECT * FROM t"), text);
+        assert_eq!(wire.copy_out(&format!("COPY t TO STDOUT ENCODING '{encoding}'")), bytes);
+    }
+    assert_eq!(wire.copy_out("COPY t TO STDOUT (FORMAT csv, HEADER, ENCODING latin1)"), b"\xe9\n\xe9\n");
+    for (encoding, bytes, state) in
+        [("WIN1252", b"a\n\x81", "22P05"), ("LATIN1", b"a\n\0", "22021"), ("UTF8", b"a\n\xe9", "22021")]
+    {
+        assert_eq!(wire.copy_in(&format!("COPY t FROM STDIN (ENCODING {encoding})"), bytes), format!("E({state})Z"));
+        assert!(wire.error('W').starts_with("COPY t, line 2"));
+    }
+    assert_eq!(wire.sql("COPY t TO STDOUT (ENCODING win1251)"), "HE(22P05)Z");
+    assert_eq!(wire.sql("COPY t FROM STDIN (ENCODING sjis)"), "E(0A000)Z");
+    assert_eq!(wire.sql("COPY t FROM STDIN (ENCODING 'utf-16')"), "E(22023)Z");
+    let split = [query("COPY t FROM STDIN"), message("d", b"\xef"), message("d", b"\xbb"), message("d", b"\xbfa\n")];
+    assert_eq!(wire.exchange(&[split.concat(), message("c", b"")].concat()), "GCZ");
+    assert_eq!(wire.values("SELECT * FROM t"), "é a");
+}
+
+#[test]
 fn a_copy_that_fails_late_stores_nothing_and_names_its_line() {
     let node = Node::new(&[]);
     let mut wire = node.wire();

@@ -52,7 +52,7 @@ impl Session {
                 link.send_rows(Reply::CopyOut(wire_format(&options), results.columns.len())).await?;
                 let writer = Writer::new(results.columns.to_vec(), options, self.context());
                 // Some drivers expect the binary header in one message with the first row, as Postgres sends it.
-                let mut header = writer.header();
+                let mut header = writer.header()?;
                 if !is_binary && !header.is_empty() {
                     link.send(Reply::CopyData(&std::mem::take(&mut header)))?;
                 }

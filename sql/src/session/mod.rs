@@ -24,7 +24,7 @@ use millrace_types::time::timestamp_from_unix;
 use millrace_types::{Context, Format, Result};
 use portal::Portal;
 use prepare::Prepared;
-pub use settings::{SERVER_VERSION, Settings, is_utf8};
+pub use settings::{SERVER_VERSION, Settings};
 use tokio::time::Instant;
 pub use transaction::TransactionStatus;
 use transaction::Txn;

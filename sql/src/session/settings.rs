@@ -46,7 +46,6 @@ struct Known {
 const ISOLATIONS: Kind = Kind::Choice(&["read committed", "read uncommitted", "repeatable read", "serializable"]);
 const ON: Kind = Kind::Only(&["on", "true", "1"]);
 const C_LOCALE: Kind = Kind::Only(&["c", "posix", "c.utf-8", "c.utf8"]);
-const UTF8: &[&str] = &["utf8", "utf-8", "unicode"];
 
 const fn quiet(name: &'static str, default: &'static str, kind: Kind) -> Known {
     Known { name, default, kind, is_reported: false }
@@ -120,10 +119,6 @@ const KNOWN: &[Known] = &[
 
 const TIME_UNITS: [(&str, f64); 6] =
     [("d", 86_400_000.0), ("h", 3_600_000.0), ("min", 60_000.0), ("s", 1000.0), ("ms", 1.0), ("us", 0.001)];
-
-pub fn is_utf8(encoding: &str) -> bool {
-    UTF8.iter().any(|name| name.eq_ignore_ascii_case(encoding))
-}
 
 fn known(name: &str) -> Option<&'static Known> {
     KNOWN.iter().find(|known| known.name.eq_ignore_ascii_case(name))

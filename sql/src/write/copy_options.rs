@@ -1,6 +1,6 @@
 //! COPY's options, checked as Postgres checks them.
 
-use millrace_types::copy::{CopyFormat, Header, Options};
+use millrace_types::copy::{CopyFormat, Encoding, Header, Options};
 use millrace_types::{Column, Error, Result, SqlState};
 
 use crate::catalog::options::parse_bool;
@@ -72,13 +72,7 @@ pub fn copy_options(
             "format" => {}
             // Rows are never rewritten after a load, which is all that FREEZE asks for.
             "freeze" => _ = flag(name, value)?,
-            "encoding" if crate::session::is_utf8(text(name, value)?) => {}
-            "encoding" => {
-                return Err(Error::unsupported(
-                    "an encoding other than UTF8",
-                    "Convert the data first, as with iconv.",
-                ));
-            }
+            "encoding" => options.encoding = Encoding::named(text(name, value)?)?,
             "sequence" if is_input => {
                 let number = text(name, value)?.parse().map_err(|_| invalid("COPY sequence must be a whole number"));
                 sequence = Some(number?);

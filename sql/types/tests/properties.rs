@@ -161,7 +161,7 @@ fn copy_in(columns: &[Column], options: &Options, data: &[u8], piece: usize) -> 
 
 fn copy_out(columns: &[Column], options: &Options, rows: &[Vec<u8>]) -> Vec<u8> {
     let writer = Writer::new(columns.to_vec(), options.clone(), Context::default());
-    let mut data = writer.header();
+    let mut data = writer.header().unwrap();
     rows.iter().for_each(|row| writer.row(row, &mut data).unwrap());
     [&data, writer.trailer()].concat()
 }

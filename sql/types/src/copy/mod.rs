@@ -1,10 +1,13 @@
 //! The formats of COPY: Postgres's text, csv and binary, and JSON Lines.
 
 mod delimited;
+mod encoding;
 mod jsonl;
 mod reader;
 mod writer;
 
+pub use encoding::Encoding;
+pub use jsonl::{format_json, put_json_field};
 pub use reader::{Chunk, Reader};
 pub use writer::Writer;
 
@@ -34,6 +37,8 @@ pub struct Options {
     pub quote: u8,
     pub escape: u8,
     pub null: String,
+    /// `None` is UTF-8. As in Postgres, it has no bearing on the binary format.
+    pub encoding: Option<Encoding>,
     /// These three hold indexes into the copied columns.
     pub force_quote: Vec<usize>,
     pub force_not_null: Vec<usize>,
@@ -50,6 +55,7 @@ impl Options {
             quote: b'"',
             escape: b'"',
             null: null.to_owned(),
+            encoding: None,
             force_quote: Vec::new(),
             force_not_null: Vec::new(),
             force_null: Vec::new(),

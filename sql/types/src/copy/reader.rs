@@ -203,7 +203,7 @@ impl Parser {
     }
 
     fn text_line(&mut self, input: &[u8], is_last: bool) -> Result<Option<usize>> {
-        if !self.started {
+        if !self.started && self.options.encoding.is_none() {
             if BYTE_ORDER_MARK.starts_with(input) && input.len() < BYTE_ORDER_MARK.len() && !is_last {
                 return Ok(None);
             }
@@ -220,7 +220,8 @@ impl Parser {
         };
         self.finder = LineFinder::default();
         self.line += 1;
-        let line = &input[..end];
+        let decoded = self.options.encoding.as_ref().map(|encoding| encoding.decode(&input[..end])).transpose()?;
+        let line = decoded.as_ref().map_or(&input[..end], String::as_bytes);
         match self.options.format {
             CopyFormat::Jsonl => self.json_row(utf8(line)?)?,
             // Postgres drops what follows the marker in silence, which would lose rows.
@@ -246,7 +247,7 @@ impl Parser {
 
     fn delimited_row(&mut self, line: &[u8]) -> Result<()> {
         if self.line == 1 && self.options.header != Header::Absent {
-            return if self.options.header == Header::Match { self.match_header(line) } else { Ok(()) };
+            return if self.options.header == Header::Match { self.match_header(line) } else { utf8(line).map(drop) };
         }
         let options = &self.options;
         let mut fields = Fields::new(line, options, &mut self.scratch);

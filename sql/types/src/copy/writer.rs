@@ -16,7 +16,7 @@ impl Writer {
     }
 
     /// What comes before the rows. It may be empty.
-    pub fn header(&self) -> Vec<u8> {
+    pub fn header(&self) -> Result<Vec<u8>> {
         let mut out = Vec::new();
         if self.options.format == CopyFormat::Binary {
             out.extend_from_slice(BINARY_SIGNATURE);
@@ -28,8 +28,9 @@ impl Writer {
                 self.protect(&mut out, start, false);
             }
             out.push(b'\n');
+            self.encode(&mut out, 0)?;
         }
-        out
+        Ok(out)
     }
 
     /// What comes after the rows. It may be empty.
@@ -44,7 +45,7 @@ impl Writer {
         }
         let mut fields = Vec::with_capacity(self.columns.len());
         tuple::split(row, &mut fields)?;
-        let is_json = self.options.format == CopyFormat::Jsonl;
+        let (line_start, is_json) = (out.len(), self.options.format == CopyFormat::Jsonl);
         if is_json {
             out.push(b'{');
         }
@@ -62,7 +63,11 @@ impl Writer {
             }
         }
         out.extend_from_slice(if is_json { b"}\n" } else { b"\n" });
-        Ok(())
+        self.encode(out, line_start)
+    }
+
+    fn encode(&self, out: &mut Vec<u8>, start: usize) -> Result<()> {
+        self.options.encoding.as_ref().map_or(Ok(()), |encoding| encoding.encode(out, start))
     }
 
     fn begin_field(&self, index: usize, out: &mut Vec<u8>) -> usize {
