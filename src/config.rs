@@ -139,7 +139,10 @@ pub fn with_file(mut command: Command, path: &Path) -> Result<Command, Fatal> {
 }
 
 pub fn first_line(error: &clap::Error) -> String {
-    error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+    // The names of missing arguments are on the lines below.
+    let text = error.to_string();
+    let paragraph: Vec<_> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+    paragraph.join(" ").trim_start_matches("error: ").to_owned()
 }
 
 /// Speaks up about `MILLRACE_*` variables that no flag of `command` reads.

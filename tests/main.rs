@@ -6,6 +6,7 @@ mod concurrency;
 mod faults;
 mod formats;
 mod groups;
+mod import;
 mod limits;
 mod node;
 mod objects;

@@ -23,6 +23,8 @@ struct Cli {
 enum Action {
     /// Run a node (the default)
     Serve(Box<Config>),
+    /// Load a CSV, JSON or Parquet file into a topic, all or nothing
+    Import(Box<millrace_import::Options>),
     /// Verify and list a stopped node's files
     Inspect {
         directory: PathBuf,
@@ -50,6 +52,7 @@ pub fn run() -> Result<(), Fatal> {
     }
     match action {
         Action::Serve(settings) => config::check_environment(&Cli::command()).and_then(|()| node::serve(*settings)),
+        Action::Import(options) => Ok(millrace_import::run(&options, &mut std::io::stdout())?),
         Action::Inspect { directory, history } => inspect::run(&directory, history),
     }
 }
