@@ -92,7 +92,7 @@ async fn a_topic_can_be_loaded_from_the_parquet_of_another() {
     text(&client, &format!("CREATE TABLE t {columns}; CREATE TABLE u {columns}; INSERT INTO t VALUES {values}")).await;
     text(&client, "CHECKPOINT").await;
     let location = text(&client, "SELECT location FROM sys.segments WHERE topic = 't' AND format = 'parquet'").await;
-    let ignored = ["_partition", "_offset", "_timestamp", "_headers"].map(|name| ["--ignore", name]);
+    let ignored = ["_partition", "_offset", "_timestamp", "_headers", "_deleted"].map(|name| ["--ignore", name]);
     import(&node, &[&[&location, "--topic", "u"], ignored.as_flattened()].concat(), "").unwrap();
     assert_eq!(text(&client, "TABLE u").await, text(&client, "TABLE t").await);
 }
