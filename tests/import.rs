@@ -86,9 +86,9 @@ async fn a_late_failure_leaves_neither_rows_nor_a_topic_and_names_the_line_of_th
 async fn a_topic_can_be_loaded_from_the_parquet_of_another() {
     let node = Node::new(&[]);
     let client = node.connect().await;
-    let columns = "(a int, b numeric, c timestamptz, d text[], e uuid, f jsonb, g bytea, h date, i time)";
+    let columns = "(a int, b numeric, c timestamptz, d text[], e uuid, f jsonb, g bytea, h date, i time, j interval)";
     let values = "(1, 1.5, 'infinity', '{x,NULL}', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', '{\"k\": 1}', '\\x00', \
-        '2024-01-31', '10:00'), (2, NULL, '2024-01-31 10:00:00.5Z', '{}', NULL, NULL, NULL, NULL, NULL)";
+        '2024-01-31', '10:00', '1 mon -2 days 3.5 sec'), (2, NULL, '2024-01-31 10:00:00.5Z', '{}', NULL, NULL, NULL, NULL, NULL, NULL)";
     text(&client, &format!("CREATE TABLE t {columns}; CREATE TABLE u {columns}; INSERT INTO t VALUES {values}")).await;
     text(&client, "CHECKPOINT").await;
     let location = text(&client, "SELECT location FROM sys.segments WHERE topic = 't' AND format = 'parquet'").await;

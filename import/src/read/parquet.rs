@@ -18,6 +18,8 @@ use crate::error::{Error, Result};
 
 const BATCH_ROWS: usize = 1024;
 const BATCH_BYTES: i64 = 8 << 20;
+/// The struct in which a topic's own Parquet files hold an interval.
+const INTERVAL_PARTS: [&str; 3] = ["months", "days", "microseconds"];
 
 pub struct Batches {
     reader: ParquetRecordBatchReader,
@@ -102,6 +104,7 @@ fn column_type(stored: &DataType) -> Type {
         Timestamp(_, None) => Scalar::Timestamp(None),
         Timestamp(_, Some(_)) => Scalar::Timestamptz(None),
         Duration(_) | Interval(_) => Scalar::Interval,
+        Struct(parts) if parts.iter().map(|part| part.name()).eq(INTERVAL_PARTS) => Scalar::Interval,
         Dictionary(_, values) => return column_type(values),
         List(element) | LargeList(element) | FixedSizeList(element, _) if !element.data_type().is_nested() => {
             return Type::array_of(column_type(element.data_type()).scalar);
@@ -125,7 +128,7 @@ fn each_value(array: &ArrayRef, visit: &mut dyn FnMut(Kind, &str)) -> Result<()>
     let kind = match stored {
         DataType::Boolean => Kind::Bool,
         _ if stored.is_numeric() => Kind::Number,
-        _ if stored.is_nested() => Kind::Nested,
+        _ if stored.is_nested() && ty != Scalar::Interval.into() => Kind::Nested,
         _ => Kind::Stored,
     };
     let (mut text, mut bytes, context) = (String::new(), Vec::new(), Context::default());
@@ -156,6 +159,11 @@ fn each_value(array: &ArrayRef, visit: &mut dyn FnMut(Kind, &str)) -> Result<()>
                 };
                 Numeric::from_scaled(count.as_primitive::<Int64Type>().value(0).into(), digits).format(&mut bytes);
                 bytes.extend_from_slice(b" seconds");
+            }
+            DataType::Struct(_) if kind == Kind::Stored => {
+                for (part, unit) in array.as_struct().columns().iter().zip(INTERVAL_PARTS) {
+                    each_value(&part.slice(row, 1), &mut |_, count| text.extend([count, " ", unit, " "]))?;
+                }
             }
             _ if kind == Kind::Nested => put_nested(array, row, &mut bytes)?,
             _ => {

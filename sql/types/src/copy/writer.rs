@@ -2,7 +2,7 @@
 
 use super::jsonl::format_json;
 use super::{BINARY_SIGNATURE, CopyFormat, Header, Options, delimited};
-use crate::{Column, Context, Result, format_text, json, tuple};
+use crate::{Column, Context, Result, format_text, json, put_for_client, tuple};
 
 pub struct Writer {
     columns: Vec<Column>,
@@ -39,12 +39,23 @@ impl Writer {
     }
 
     pub fn row(&self, row: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        if self.options.format == CopyFormat::Binary {
+        let is_binary = self.options.format == CopyFormat::Binary;
+        if is_binary && !self.columns.iter().any(|column| column.ty.has_own_encoding()) {
             out.extend_from_slice(row);
             return Ok(());
         }
         let mut fields = Vec::with_capacity(self.columns.len());
         tuple::split(row, &mut fields)?;
+        if is_binary {
+            tuple::put_count(out, fields.len());
+            for (column, field) in self.columns.iter().zip(fields) {
+                match field {
+                    Some(value) => tuple::put_with(out, |out| put_for_client(column.ty, value, out))?,
+                    None => tuple::put_field(out, None),
+                }
+            }
+            return Ok(());
+        }
         let (line_start, is_json) = (out.len(), self.options.format == CopyFormat::Jsonl);
         if is_json {
             out.push(b'{');
