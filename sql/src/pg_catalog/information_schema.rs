@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 
 use millrace_types::{Result, Scalar, Type};
 
-use super::functions::definitions::view_definition;
 use super::model::{Attribute, Model, Relation, Rule};
 use super::server::as_declared;
 use super::sheet::{Sheet, row, set};
@@ -136,7 +135,7 @@ fn tables(model: &Model, sheet: &mut Sheet) -> Result<()> {
 fn views(model: &Model, sheet: &mut Sheet) -> Result<()> {
     for view in model.relations().filter(|relation| relation.is_view()) {
         name_table(sheet, view)?;
-        row!(sheet, view_definition = view_definition(model, view, false)?);
+        row!(sheet, view_definition = deparse::view(model, view, false));
     }
     Ok(())
 }

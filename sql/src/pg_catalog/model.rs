@@ -87,6 +87,16 @@ pub fn number(slot: usize) -> i32 {
     slot as i32 + 1
 }
 
+/// A topic's. They have negative numbers, as Postgres's own do.
+pub fn system_columns() -> &'static [Attribute] {
+    static ALL: LazyLock<Vec<Attribute>> = LazyLock::new(|| {
+        let empty = catalog::Schema::default();
+        let columns = empty.all_columns().into_iter().map(|column| empty.describe(column));
+        (1..).zip(columns).map(|(place, it)| Attribute::new(-place, &it.name, it.ty)).collect()
+    });
+    &ALL
+}
+
 impl Index {
     /// Its keys, with 0 for an expression, and then those of INCLUDE.
     pub fn columns(&self) -> impl Iterator<Item = i32> {

@@ -4,12 +4,11 @@ use millrace_functions::Array;
 use millrace_types::Result;
 
 use super::declared::PG_CATALOG;
-use super::functions::definitions::{index_definition, index_expression, view_definition};
-use super::model::{Attribute, Kind, Model, Relation, Rule};
+use super::functions::definitions::{index_definition, index_expression};
+use super::model::{Kind, Model, Relation, Rule, system_columns};
 use super::sheet::{Sheet, row, set};
 use super::types::{HEAP, Layout, collation, method, operator_class};
 use super::{Fill, class, deparse, reg};
-use crate::catalog::Schema;
 
 pub const FILLS: &[Fill] = &[
     ("pg_namespace", namespaces),
@@ -58,13 +57,9 @@ fn classes(model: &Model, sheet: &mut Sheet) -> Result<()> {
     Ok(())
 }
 
-/// A topic's system columns have negative numbers, as Postgres's do.
 fn attributes(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    let empty = Schema::default();
-    let columns = empty.all_columns().into_iter().map(|column| empty.describe(column));
-    let system = Vec::from_iter((1..).zip(columns).map(|(place, it)| Attribute::new(-place, &it.name, it.ty)));
     for relation in model.relations() {
-        for column in relation.attributes.iter().chain(system.iter().filter(|_| relation.topic().is_some())) {
+        for column in relation.attributes.iter().chain(system_columns().iter().filter(|_| relation.topic().is_some())) {
             let (ty, layout) = (column.ty, Layout::of(column.ty));
             set!(sheet, attrelid = relation.oid, attname = &*column.name, atttypid = ty.oid());
             set!(sheet, attlen = i32::from(ty.size()), attnum = column.number);
@@ -137,7 +132,7 @@ fn sequences(model: &Model, sheet: &mut Sheet) -> Result<()> {
 
 fn rules(model: &Model, sheet: &mut Sheet) -> Result<()> {
     for (relation, view) in model.views() {
-        row!(sheet, oid = view.rule, ev_class = relation.oid, ev_action = view_definition(model, relation, false)?);
+        row!(sheet, oid = view.rule, ev_class = relation.oid, ev_action = deparse::view(model, relation, false));
     }
     Ok(())
 }
@@ -215,12 +210,7 @@ fn table_list(model: &Model, sheet: &mut Sheet) -> Result<()> {
 
 fn view_list(model: &Model, sheet: &mut Sheet) -> Result<()> {
     for view in model.relations().filter(|it| it.is_view()) {
-        row!(
-            sheet,
-            schemaname = view.schema(),
-            viewname = view.name(),
-            definition = view_definition(model, view, false)?
-        );
+        row!(sheet, schemaname = view.schema(), viewname = view.name(), definition = deparse::view(model, view, false));
     }
     Ok(())
 }

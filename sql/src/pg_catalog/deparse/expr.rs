@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use millrace_types::{Error, Result, Scalar, Type};
 
+use super::Printer;
 use super::operands::{BOOL, Form, Shown, common};
-use super::{Printer, Source, SourceColumn};
 use crate::dialect::{normalize, normalize_name, resolve_type};
 use crate::pg_catalog::quote_ident;
 
@@ -26,13 +26,6 @@ fn number(digits: &str) -> Shown {
         _ => Scalar::ExactNumeric,
     };
     Shown::constant(digits, scalar.into())
-}
-
-impl Source {
-    pub(super) fn show(&self, column: &SourceColumn) -> Shown {
-        let qualifier = self.qualifier.as_ref().map(|name| quote_ident(name) + ".").unwrap_or_default();
-        Shown::new(format!("{qualifier}{}", quote_ident(&column.name)), column.ty, Form::Atom)
-    }
 }
 
 impl Printer<'_> {
@@ -54,10 +47,7 @@ impl Printer<'_> {
             }
             Expr::Interval(it) if it.leading_field.is_none() => self.cast_of(&it.value, Scalar::Interval.into())?,
             Expr::Cast { expr, data_type, .. } if let Ok(ty) = resolve_type(data_type) => self.cast_of(expr, ty)?,
-            Expr::UnaryOp { op: UnaryOperator::Not, expr } => {
-                let inner = self.expr(expr)?;
-                Shown::new(format!("NOT {}", self.operand(inner, &Form::Not, true)), BOOL, Form::Not)
-            }
+            Expr::UnaryOp { op: UnaryOperator::Not, expr } => self.expr(expr).map(|inner| self.not(inner, true))?,
             Expr::UnaryOp { op: UnaryOperator::Minus, expr } => match &**expr {
                 Expr::Value(it) if let Value::Number(digits, _) = &it.value => number(&format!("-{digits}")),
                 _ => {
@@ -102,6 +92,19 @@ impl Printer<'_> {
                 let (left, right) = (self.expr(left)?, self.expr(right)?);
                 self.quantified(left, &compare_op.to_string(), word, right)
             }
+            Expr::Subquery(query) => self.subquery(query)?,
+            Expr::Exists { subquery, negated } => {
+                let text = format!("(EXISTS {})", self.subquery(subquery)?.text);
+                self.not(Shown::new(text, BOOL, Form::Atom), *negated)
+            }
+            Expr::InSubquery { expr, subquery, negated } => {
+                let both = [self.expr(expr)?, self.subquery(subquery)?];
+                let (query, [left, _]) = (both[1].text.clone(), self.compared(both));
+                self.not(
+                    Shown::new(format!("({} IN {query})", self.operand(left, &Form::Atom, true)), BOOL, Form::Atom),
+                    *negated,
+                )
+            }
             Expr::IsNull(inner) => self.test(inner, "NULL")?,
             Expr::IsNotNull(inner) => self.test(inner, "NOT NULL")?,
             Expr::IsTrue(inner) => self.test(inner, "TRUE")?,
@@ -126,9 +129,14 @@ impl Printer<'_> {
             }
             Expr::Function(function) if let Some(shown) = self.function(function)? => shown,
             Expr::Extract { .. } => self.as_written(expr, Some(Scalar::ExactNumeric.into()), Form::Atom)?,
-            Expr::Function(_) | Expr::Substring { .. } | Expr::Trim { .. } | Expr::Position { .. } | Expr::Tuple(_) => {
-                self.as_written(expr, None, Form::Atom)?
-            }
+            Expr::Rollup(_)
+            | Expr::Cube(_)
+            | Expr::GroupingSets(_)
+            | Expr::Function(_)
+            | Expr::Substring { .. }
+            | Expr::Trim { .. }
+            | Expr::Position { .. }
+            | Expr::Tuple(_) => self.as_written(expr, None, Form::Atom)?,
             _ => self.as_written(expr, None, Form::Loose)?,
         })
     }
@@ -139,31 +147,27 @@ impl Printer<'_> {
 
     /// Prints its parts, and leaves the rest to the parser.
     fn as_written(&mut self, expr: &Expr, ty: Option<Type>, form: Form) -> Result<Shown> {
-        let (mut copy, mut parts) = (expr.clone(), Parts { printer: self, is_inside: false });
-        match copy.visit(&mut parts) {
-            ControlFlow::Break(error) => Err(error),
-            ControlFlow::Continue(()) => Ok(Shown::new(copy.to_string(), ty, form)),
-        }
+        Ok(Shown::new(self.with_parts(expr, false)?, ty, form))
     }
 
-    /// A name that is no known column may be a system column, or a keyword such as `current_schema`.
+    /// `is_inside` says that it is no expression itself.
+    pub(super) fn with_parts(&mut self, tree: &(impl VisitMut + Clone + ToString), is_inside: bool) -> Result<String> {
+        let mut copy = tree.clone();
+        copy.visit(&mut Parts { printer: self, is_inside }).break_value().map_or_else(|| Ok(copy.to_string()), Err)
+    }
+
+    /// A name that is no known column may be a whole row, or a keyword such as `current_schema`.
     fn column(&self, names: &[Ident]) -> Shown {
         let names = Vec::from_iter(names.iter().map(normalize));
-        let (name, table) = (&names[names.len() - 1], names.iter().nth_back(1));
-        let is_named = |source: &&Source| source.qualifier.is_none() || table.is_none_or(|it| *it == source.written);
-        let mut sources = self.scopes.iter().rev().flatten().filter(is_named);
-        let found =
-            sources.clone().find_map(|source| Some(source.show(source.columns.iter().find(|it| it.written == *name)?)));
-        found.unwrap_or_else(|| {
-            let column = SourceColumn { written: name.clone(), name: name.clone(), ty: None };
-            match sources.next().filter(|_| table.is_some()) {
-                Some(source) => source.show(&column),
-                None if matches!(name.as_str(), "current_schema" | "current_role") => {
-                    Shown::new(name.to_uppercase(), Type::of(Scalar::Name), Form::Atom)
-                }
-                None => Shown::new(Vec::from_iter(names.iter().map(|it| quote_ident(it))).join("."), None, Form::Atom),
-            }
-        })
+        let (name, table) = (&names[names.len() - 1], names.iter().nth_back(1).and_then(|table| self.source(table)));
+        let mut all = self.scopes.iter().rev().flat_map(|scope| &scope.columns);
+        let is_it = |column: &&super::Column| column.written == *name;
+        match table.map_or_else(|| all.find(is_it), |table| table.columns.iter().find(is_it)) {
+            Some(column) => column.shown.clone(),
+            None if let Some(row) = self.source(name) => Shown::new(quote_ident(&row.name), None, Form::Atom),
+            None if name.starts_with("current_") => Shown::new(name.to_uppercase(), Type::of(Scalar::Name), Form::Atom),
+            None => Shown::new(Vec::from_iter(names.iter().map(|it| quote_ident(it))).join("."), None, Form::Atom),
+        }
     }
 
     fn cast_of(&mut self, expr: &Expr, ty: Type) -> Result<Shown> {
@@ -172,6 +176,14 @@ impl Printer<'_> {
                 Ok(Shown::new(format!("ARRAY[]::{ty}"), ty, Form::Atom))
             }
             _ => self.expr(expr).map(|inner| self.cast(inner, ty)),
+        }
+    }
+
+    fn not(&self, inner: Shown, is_negated: bool) -> Shown {
+        if is_negated {
+            Shown::new(format!("NOT {}", self.operand(inner, &Form::Not, true)), BOOL, Form::Not)
+        } else {
+            inner
         }
     }
 
@@ -212,10 +224,11 @@ impl Printer<'_> {
     fn quantified(&self, left: Shown, symbol: &str, word: &str, array: Shown) -> Shown {
         let element = Shown { ty: array.ty.map(|ty| ty.scalar.into()), ..array.clone() };
         let [left, element] = self.compared([left, element]);
-        let array = self.coerce(array, element.ty.map(|ty| Type::array_of(ty.scalar)));
-        let (left, array) = (self.operand(left, &Form::Atom, true), self.whole(array));
-        let array =
-            array.strip_prefix("( ").filter(|it| it.ends_with(')')).map_or(format!("({array})"), |_| array.clone());
+        let array = match array.form {
+            Form::Query => array.text,
+            _ => format!("({})", self.whole(self.coerce(array, element.ty.map(|ty| Type::array_of(ty.scalar))))),
+        };
+        let left = self.operand(left, &Form::Atom, true);
         Shown::new(format!("{left} {symbol} {word} {array}"), BOOL, Form::Loose)
     }
 
@@ -223,7 +236,7 @@ impl Printer<'_> {
         let operand = operand.map(|operand| self.expr(operand)).transpose()?;
         let mut results = self.exprs(branches.iter().map(|branch| &branch.result).chain(otherwise))?;
         results.resize(branches.len() + 1, Shown::literal(None));
-        let (ty, outer) = (common(&results), self.new_line(0).strip_suffix("    ").unwrap_or_default().to_owned());
+        let (ty, outer) = (common(&results), self.new_line().strip_suffix("    ").unwrap_or_default().to_owned());
         let mut text =
             format!("{outer}CASE{}", operand.clone().map_or_else(String::new, |it| format!(" {}", self.whole(it))));
         for (place, result) in results.into_iter().enumerate() {
@@ -234,7 +247,7 @@ impl Printer<'_> {
                 (Some(condition), _) => format!("WHEN {} THEN", self.whole(condition)),
                 (None, _) => "ELSE".into(),
             };
-            text += &format!("{}{start} {}", self.new_line(0), self.whole(self.coerce(result, ty)));
+            text += &format!("{}{start} {}", self.new_line(), self.whole(self.coerce(result, ty)));
         }
         Ok(Shown::new(format!("{text}{outer}END"), ty, Form::Atom))
     }
@@ -258,6 +271,11 @@ impl Printer<'_> {
                 if is_plain && list.clauses.is_empty() && list.duplicate_treatment.is_none() =>
             {
                 list
+            }
+            FunctionArguments::Subquery(query) => {
+                let rows = self.subquery(query)?;
+                let ty = rows.ty.map(|ty| Type::array_of(ty.scalar));
+                return Ok(Some(Shown::new(format!("ARRAY{}", rows.text), ty, Form::Atom)));
             }
             _ => return Ok(None),
         };

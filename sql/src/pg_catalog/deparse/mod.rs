@@ -4,53 +4,93 @@
 //! always means what the stored text does.
 
 mod expr;
+mod from;
 mod operands;
+mod query;
+
+use std::borrow::Cow;
 
 use millrace_types::{Result, Type};
-use operands::Shown;
+use operands::{Form, Shown};
 
-use super::model::{Attribute, Model, Relation};
+use super::model::{Attribute, Kind, Model, Relation};
 use super::quote_ident;
-use crate::catalog::Check;
-use crate::dialect::parse_expr;
+use crate::catalog::{Catalog, Check};
+use crate::dialect::{parse_expr, parse_query};
 
 #[derive(Clone)]
-struct SourceColumn {
+struct Column {
+    /// What the stored text calls it.
     written: String,
-    name: String,
-    ty: Option<Type>,
+    shown: Shown,
+    /// It is no part of `*`.
+    is_hidden: bool,
 }
 
-/// Something in a FROM clause, or the table of a check.
-#[derive(Clone, Default)]
+/// Something in a FROM clause.
 struct Source {
     written: String,
-    /// What stands before its columns' names, if anything.
-    qualifier: Option<String>,
-    columns: Vec<SourceColumn>,
+    name: String,
+    columns: Vec<Column>,
+}
+
+#[derive(Default)]
+struct Scope {
+    sources: Vec<Source>,
+    /// Those that a bare name can mean.
+    columns: Vec<Column>,
 }
 
 struct Printer<'a> {
     model: &'a Model,
+    /// As the stored text sees it.
+    catalog: Cow<'a, Catalog>,
     /// Parentheses are left out where they say nothing.
     is_pretty: bool,
-    /// The innermost query's come last.
-    scopes: Vec<Vec<Source>>,
+    /// The innermost query's comes last.
+    scopes: Vec<Scope>,
+    common_tables: Vec<(String, Vec<Column>)>,
     indent: usize,
+}
+
+impl Column {
+    fn new(written: String, shown: Shown) -> Self {
+        Self { written, shown, is_hidden: false }
+    }
+
+    fn named(written: &str, name: &str, ty: Option<Type>) -> Self {
+        Self::new(written.into(), Shown::new(quote_ident(name), ty, Form::Column(name.into())))
+    }
 }
 
 impl<'a> Printer<'a> {
     fn new(model: &'a Model, is_pretty: bool) -> Self {
-        Self { model, is_pretty, scopes: Vec::new(), indent: 0 }
+        let catalog = Cow::Borrowed(&model.env.catalog);
+        Self { model, catalog, is_pretty, scopes: Vec::new(), common_tables: Vec::new(), indent: 0 }
     }
 
     fn parse(&mut self, sql: &str) -> Result<Shown> {
         self.expr(&parse_expr(sql, self.model.env.context.max_nesting)?)
     }
 
-    fn new_line(&self, more: usize) -> String {
-        format!("\n{:1$}", "", self.indent + more)
+    fn new_line(&self) -> String {
+        format!("\n{:1$}", "", self.indent)
     }
+
+    fn source(&self, written: &str) -> Option<&Source> {
+        self.scopes.iter().rev().flat_map(|scope| &scope.sources).find(|source| source.written == written)
+    }
+}
+
+/// None for one of the system's, which are not defined in SQL.
+pub fn view(model: &Model, relation: &Relation, is_pretty: bool) -> Option<String> {
+    let Kind::View(Some(view)) = &relation.kind else { return None };
+    let view = view.entry.schema.view.as_ref()?;
+    let names = Vec::from_iter(relation.columns().map(|column| column.name.clone()));
+    let mut printer =
+        Printer { catalog: Cow::Owned(model.env.catalog.under(&view.names)), ..Printer::new(model, is_pretty) };
+    let printed = parse_query(&view.sql, model.env.context.max_nesting).and_then(|query| printer.query(&query, &names));
+    Some(printed.map_or_else(|_| format!(" {};", view.sql), |(text, _)| text + ";"))
 }
 
 /// `names` are what the text calls the table's slots. Any other name is a column's own.
@@ -62,15 +102,11 @@ pub fn of_table(
     is_pretty: bool,
 ) -> Result<String> {
     let attributes = table.map_or(&[][..], |table| &table.attributes);
-    let column = |written: &str, it: &Attribute| SourceColumn {
-        written: written.into(),
-        name: it.name.clone(),
-        ty: Some(it.ty),
-    };
+    let column = |written: &str, it: &Attribute| Column::named(written, &it.name, Some(it.ty));
     let renamed = names.iter().filter_map(|(name, slot)| Some(column(name, attributes.get(*slot)?)));
     let columns = renamed.chain(attributes.iter().filter(|it| !it.is_dropped).map(|it| column(&it.name, it))).collect();
     let mut printer = Printer::new(model, is_pretty);
-    printer.scopes.push(vec![Source { columns, ..Source::default() }]);
+    printer.scopes.push(Scope { sources: Vec::new(), columns });
     printer.parse(sql).map(|shown| printer.whole(shown))
 }
 

@@ -12,6 +12,10 @@ const UNKNOWN: Type = Type::of(Scalar::Unknown);
 #[derive(Clone, PartialEq)]
 pub enum Form {
     Atom,
+    /// With its name.
+    Column(String),
+    /// A query in parentheses.
+    Query,
     /// A quoted literal or NULL that has no type yet.
     Literal(Option<String>),
     Product,
@@ -59,7 +63,7 @@ impl Shown {
     }
 
     fn is_compound(&self) -> bool {
-        !matches!(self.form, Form::Atom | Form::Literal(_))
+        !matches!(self.form, Form::Atom | Form::Column(_) | Form::Query | Form::Literal(_))
     }
 }
 

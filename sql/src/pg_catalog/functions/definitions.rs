@@ -38,13 +38,13 @@ pub fn add(shelf: &mut Shelf<'_>) {
         |model, call| view_of(model, oid(call, 0)?, call.types[1].scalar != Scalar::Bool || call.bool(1)?),
     );
     shelf.add("pg_get_viewdef(text, bool = false) -> text", |model, call| {
-        view_of(model, look_up(model, Reg::Class, call.text(0)?)?, call.bool(1)?)
+        Ok(view_of(model, look_up(model, Reg::Class, call.text(0)?)?, call.bool(1)?))
     });
     shelf.add("pg_get_ruledef(oid, bool = false) -> text", |model, call| {
         let rule = oid(call, 0)?;
         let Some((view, _)) = model.views().find(|(_, view)| view.rule == rule) else { return Ok(None) };
         let head = format!("CREATE RULE \"_RETURN\" AS\n    ON SELECT TO {} DO INSTEAD", view.qualified_name());
-        Ok(view_definition(model, view, call.bool(1)?)?.map(|query| format!("{head} {query}")))
+        Ok(deparse::view(model, view, call.bool(1)?).map(|query| format!("{head} {query}")))
     });
     let of_no_object = [
         "pg_get_partkeydef(oid) -> text",
@@ -144,14 +144,8 @@ fn expand(call: &Call<'_>) -> Result<Array<Vec<Raw>>> {
     Ok(Array((1..).zip(call.elements(0)?).map(row).collect()))
 }
 
-fn view_of(model: &Model, oid: u32, is_pretty: bool) -> Result<Option<String>> {
-    model.relation(oid).map_or(Ok(None), |relation| view_definition(model, relation, is_pretty))
-}
-
-/// The system's views are not defined in SQL.
-pub fn view_definition(_: &Model, relation: &Relation, _is_pretty: bool) -> Result<Option<String>> {
-    let Kind::View(Some(view)) = &relation.kind else { return Ok(None) };
-    Ok(view.entry.schema.view.as_ref().map(|view| format!(" {};", view.sql)))
+fn view_of(model: &Model, oid: u32, is_pretty: bool) -> Option<String> {
+    deparse::view(model, model.relation(oid)?, is_pretty)
 }
 
 pub fn index_expression(model: &Model, index: &Index, sql: &str, is_pretty: bool) -> Result<String> {
