@@ -4,7 +4,7 @@ use millrace_functions::Array;
 use millrace_types::Result;
 
 use super::declared::PG_CATALOG;
-use super::functions::definitions::{index_definition, index_expression};
+use super::functions::definitions::index_definition;
 use super::model::{Kind, Model, Relation, Rule, system_columns};
 use super::sheet::{Sheet, row, set};
 use super::types::{HEAP, Layout, collation, method, operator_class};
@@ -110,7 +110,7 @@ fn indexes(model: &Model, sheet: &mut Sheet) -> Result<()> {
         let (keys, predicate) = (&index.definition.keys, &index.definition.predicate);
         let types = relation.attributes.iter().take(keys.len()).map(|column| column.ty);
         let options = keys.iter().map(|key| i32::from(key.is_descending) + 2 * i32::from(key.nulls_first));
-        let show = |sql: &String| index_expression(model, index, sql, false);
+        let show = |sql: &String| deparse::of_index(model, index, sql, false);
         let expressions = keys.iter().filter(|key| key.slot.is_none()).map(|key| show(&key.sql));
         let expressions = Some(expressions.collect::<Result<Vec<_>>>()?.join(", ")).filter(|list| !list.is_empty());
         set!(sheet, indexrelid = relation.oid, indrelid = table.oid, indnatts = relation.attributes.len());

@@ -1,7 +1,13 @@
 //! The catalogs about the server: its database, role, settings and sessions.
 
+use std::collections::BTreeMap;
+
+use chrono::DateTime;
+use chrono_tz::{OffsetComponents, TZ_VARIANTS};
+use millrace_engine::SECOND;
 use millrace_functions::Array;
 use millrace_types::Result;
+use millrace_types::time::{Interval, Zone, timestamp_from_unix, timestamp_to_unix};
 
 use super::model::Model;
 use super::sheet::{Sheet, row, set};
@@ -20,6 +26,8 @@ pub const FILLS: &[Fill] = &[
     ("pg_user", as_declared),
     ("pg_settings", settings),
     ("pg_stat_activity", activity),
+    ("pg_cursors", cursors),
+    ("pg_timezone_names", zones),
     ("pg_stat_database", database_statistics),
 ];
 
@@ -50,14 +58,34 @@ fn settings(model: &Model, sheet: &mut Sheet) -> Result<()> {
 
 /// This node's sessions.
 fn activity(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    let env = &model.env;
-    let mut pids = Vec::from_iter(env.database.sessions.lock().keys().copied());
-    pids.sort_unstable();
-    for pid in pids {
-        if pid == env.identity.pid {
-            set!(sheet, application_name = env.show("application_name")?.1, state = "active");
-        }
-        row!(sheet, datid = DATABASE_OID, pid = pid);
+    let (sessions, time) = (model.env.database.sessions.lock().clone(), |at: Option<_>| at.map(timestamp_from_unix));
+    for (pid, session) in BTreeMap::from_iter(sessions) {
+        let it = session.activity.lock().clone();
+        let application = it.settings.map(|settings| settings.show("application_name").map(|(_, value)| value));
+        set!(sheet, datid = DATABASE_OID, pid = pid, application_name = application);
+        set!(sheet, backend_start = time(it.connected_at), xact_start = time(it.transaction_since));
+        set!(sheet, query_start = time(it.query_since), state_change = time(it.state_since));
+        row!(sheet, state = it.state, query = &*it.query);
+    }
+    Ok(())
+}
+
+fn cursors(model: &Model, sheet: &mut Sheet) -> Result<()> {
+    let session = model.env.database.sessions.lock().get(&model.env.identity.pid).cloned();
+    for (name, query, is_held) in session.map(|it| it.activity.lock().cursors.clone()).unwrap_or_default() {
+        row!(sheet, name = name, statement = &*query, is_holdable = is_held);
+    }
+    Ok(())
+}
+
+fn zones(model: &Model, sheet: &mut Sheet) -> Result<()> {
+    let now = model.env.context.now;
+    let instant = DateTime::from_timestamp_micros(timestamp_to_unix(now)).unwrap_or_default();
+    for place in TZ_VARIANTS {
+        let (zone, saving) = (Zone::Named(place), instant.with_timezone(&place).offset().dst_offset());
+        let offset = Interval { months: 0, days: 0, micros: zone.offset_seconds_at(now) * SECOND };
+        set!(sheet, name = place.name(), abbrev = zone.abbreviation_at(now));
+        row!(sheet, utc_offset = offset, is_dst = !saving.is_zero());
     }
     Ok(())
 }

@@ -77,6 +77,7 @@ pub struct Interrupt {
     is_cancelled: AtomicBool,
     is_terminated: AtomicBool,
     raised: Notify,
+    pub(crate) activity: Mutex<super::activity::Activity>,
 }
 
 impl Interrupt {

@@ -2,6 +2,7 @@
 //!
 //! The methods mirror the protocol's messages. When one returns an error, the caller must call [`Session::fail`].
 
+mod activity;
 mod client;
 mod copy;
 mod execute;
@@ -108,10 +109,11 @@ impl Session {
         self.statements.remove("");
         self.portals.remove("");
         let statements = dialect::parse(sql, self.database.limits.max_nesting)?.statements;
-        let count = statements.len();
+        let (count, text) = (statements.len(), activity::shortened(sql));
         for (index, statement) in statements.into_iter().enumerate() {
             self.txn().is_script = count > 1;
-            let mut portal = self.new_portal(Arc::new(Prepared::unplanned(statement)), Arc::default(), None);
+            let prepared = Prepared { text: text.clone(), ..Prepared::unplanned(statement) };
+            let mut portal = self.new_portal(Arc::new(prepared), Arc::default(), None);
             self.run_portal(&mut portal, u64::MAX, index + 1 == count, client).await?;
         }
         if count == 0 {
@@ -122,6 +124,7 @@ impl Session {
 
     /// Sends the notices that are waiting, and the settings that have changed.
     pub fn report(&mut self, client: &mut dyn Client) -> Result<()> {
+        self.show_idle();
         self.send_notices(&mut |reply| client.send(reply))?;
         let current = &self.settings.current;
         if !self.reported.as_ref().is_some_and(|reported| Arc::ptr_eq(reported, current)) {

@@ -170,6 +170,7 @@ impl Session {
         is_last: bool,
         client: &mut dyn Client,
     ) -> Result<()> {
+        self.show_running(&portal.prepared.text);
         self.check_not_failed(portal.prepared.statement.as_ref())?;
         let Some(statement) = &portal.prepared.statement else { return client.send(Reply::EmptyQuery) };
         if matches!(portal.state, State::Group(_)) {
@@ -305,8 +306,11 @@ impl Session {
                 (results.columns.clone(), State::Open(Cursor::new(results, kept), Tag::Counted("SELECT")))
             }
         };
-        let prepared =
-            Prepared { columns: Some(columns), ..Prepared::unplanned(Statement::Query(declare.query.clone())) };
+        let prepared = Prepared {
+            columns: Some(columns),
+            text: self.shown_query(),
+            ..Prepared::unplanned(Statement::Query(declare.query.clone()))
+        };
         let format = if declare.binary { Format::Binary } else { Format::Text };
         let portal = self.new_portal(Arc::new(prepared), Arc::default(), Some(vec![format]));
         self.portals.insert(declare.name.clone(), Portal { is_held: declare.hold, state, ..portal });

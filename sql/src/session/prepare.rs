@@ -36,11 +36,19 @@ pub(super) struct Prepared {
     /// What Describe promised. None if it returns no rows, or was never described.
     pub columns: Option<Arc<[Column]>>,
     pub plans: Mutex<Plans>,
+    /// The start of the message that it came in.
+    pub text: Arc<str>,
 }
 
 impl Prepared {
     pub fn unplanned(statement: Statement) -> Self {
-        Self { statement: Some(statement), types: Vec::new(), columns: None, plans: Mutex::default() }
+        Self {
+            statement: Some(statement),
+            types: Vec::new(),
+            columns: None,
+            plans: Mutex::default(),
+            text: Arc::default(),
+        }
     }
 }
 
@@ -67,6 +75,7 @@ impl Session {
         if name.is_empty() {
             self.statements.remove(name);
         }
+        self.show_running(&super::activity::shortened(sql));
         let mut parsed = dialect::parse(sql, self.database.limits.max_nesting)?;
         if parsed.statements.len() > 1 {
             return Err(SqlState::SYNTAX_ERROR.error("cannot insert multiple commands into a prepared statement"));
@@ -109,8 +118,10 @@ impl Session {
             }
             types = inferred;
         }
-        self.statements
-            .insert(name.to_owned(), Arc::new(Prepared { statement, types, columns, plans: Mutex::default() }));
+        self.statements.insert(
+            name.to_owned(),
+            Arc::new(Prepared { statement, types, columns, plans: Mutex::default(), text: self.shown_query() }),
+        );
         Ok(())
     }
 

@@ -10,10 +10,11 @@ mod query;
 
 use std::borrow::Cow;
 
+use datafusion::sql::sqlparser::ast::Expr;
 use millrace_types::{Result, Type};
 use operands::{Form, Shown};
 
-use super::model::{Attribute, Kind, Model, Relation};
+use super::model::{Attribute, Index, Kind, Model, Relation};
 use super::quote_ident;
 use crate::catalog::{Catalog, Check};
 use crate::dialect::{parse_expr, parse_query};
@@ -94,24 +95,32 @@ pub fn view(model: &Model, relation: &Relation, is_pretty: bool) -> Option<Strin
 }
 
 /// `names` are what the text calls the table's slots. Any other name is a column's own.
-pub fn of_table(
-    model: &Model,
-    table: Option<&Relation>,
-    sql: &str,
-    names: &[(String, usize)],
-    is_pretty: bool,
-) -> Result<String> {
+fn over<'a>(model: &'a Model, table: Option<&Relation>, names: &[(String, usize)], is_pretty: bool) -> Printer<'a> {
     let attributes = table.map_or(&[][..], |table| &table.attributes);
     let column = |written: &str, it: &Attribute| Column::named(written, &it.name, Some(it.ty));
     let renamed = names.iter().filter_map(|(name, slot)| Some(column(name, attributes.get(*slot)?)));
     let columns = renamed.chain(attributes.iter().filter(|it| !it.is_dropped).map(|it| column(&it.name, it))).collect();
-    let mut printer = Printer::new(model, is_pretty);
-    printer.scopes.push(Scope { sources: Vec::new(), columns });
+    Printer { scopes: vec![Scope { sources: Vec::new(), columns }], ..Printer::new(model, is_pretty) }
+}
+
+/// Prints the text of a `pg_node_tree` again, which may be a list.
+pub fn pretty(model: &Model, table: Option<&Relation>, sql: &str) -> Result<String> {
+    let mut printer = over(model, table, &[], true);
+    let all = match parse_expr(&format!("({sql})"), model.env.context.max_nesting)? {
+        Expr::Tuple(items) => printer.exprs(&items)?,
+        only => vec![printer.expr(&only)?],
+    };
+    Ok(printer.list(all))
+}
+
+pub fn of_index(model: &Model, index: &Index, sql: &str, is_pretty: bool) -> Result<String> {
+    let mut printer = over(model, model.relation(index.table), &index.definition.used, is_pretty);
     printer.parse(sql).map(|shown| printer.whole(shown))
 }
 
 pub fn check(model: &Model, table: &Relation, check: &Check, is_pretty: bool) -> Result<String> {
-    of_table(model, Some(table), &check.sql, &check.columns, is_pretty)
+    let mut printer = over(model, Some(table), &check.columns, is_pretty);
+    printer.parse(&check.sql).map(|shown| printer.whole(shown))
 }
 
 pub fn default(model: &Model, table: &Relation, column: &Attribute) -> Result<Option<String>> {

@@ -7,7 +7,7 @@ use super::names::look_up;
 use super::{Shelf, oid};
 use crate::dialect::IndexKey;
 use crate::pg_catalog::information_schema::MEASURES;
-use crate::pg_catalog::model::{Index, Kind, Model, Relation, Rule, number};
+use crate::pg_catalog::model::{Kind, Model, Relation, Rule, number};
 use crate::pg_catalog::routines::Routine;
 use crate::pg_catalog::types::{format_type, with_modifier};
 use crate::pg_catalog::{deparse, quote_ident};
@@ -15,9 +15,7 @@ use crate::pg_catalog::{deparse, quote_ident};
 pub fn add(shelf: &mut Shelf<'_>) {
     shelf.add("pg_get_expr(pg_node_tree, oid, bool = false) -> text", |model, call| {
         let (sql, table) = (call.text(0)?, model.relation(oid(call, 1)?));
-        let pretty = call.bool(2)?.then(|| deparse::of_table(model, table, sql, &[], true).ok()).flatten();
-        // An index's list of expressions reads as its first.
-        Ok(pretty.filter(|_| !sql.contains("), ")).unwrap_or_else(|| sql.to_owned()))
+        if call.bool(2)? { deparse::pretty(model, table, sql) } else { Ok(sql.to_owned()) }
     });
     shelf.add("pg_get_constraintdef(oid, bool = false) -> text", |model, call| {
         let Some((table, constraint)) = model.constraint(oid(call, 0)?) else { return Ok(None) };
@@ -35,7 +33,7 @@ pub fn add(shelf: &mut Shelf<'_>) {
     });
     shelf.add_each(
         &["pg_get_viewdef(oid, bool = false) -> text", "pg_get_viewdef(oid, int4) -> text"],
-        |model, call| view_of(model, oid(call, 0)?, call.types[1].scalar != Scalar::Bool || call.bool(1)?),
+        |model, call| Ok(view_of(model, oid(call, 0)?, call.types[1].scalar != Scalar::Bool || call.bool(1)?)),
     );
     shelf.add("pg_get_viewdef(text, bool = false) -> text", |model, call| {
         Ok(view_of(model, look_up(model, Reg::Class, call.text(0)?)?, call.bool(1)?))
@@ -125,6 +123,16 @@ fn add_standard_helpers(shelf: &mut Shelf<'_>) {
             Ok(ty.filter(|ty| !ty.is_array).and_then(|ty| measure(with_modifier(ty, modifier))))
         });
     }
+    // A column's own, since there are no domains.
+    for (signature, name) in
+        [("_pg_truetypid(record, record) -> oid", "atttypid"), ("_pg_truetypmod(record, record) -> int4", "atttypmod")]
+    {
+        shelf.add(signature, move |_, call| {
+            let field =
+                record::fields(call.bytes(0)?)?.into_iter().find(|field| field.0 == name && field.1 == call.result);
+            Ok(field.and_then(|(.., value)| Some(Raw(value?.into()))))
+        });
+    }
     let expansions = [
         "_pg_expandarray(int2[]) -> setof (x int2, n int4)",
         "_pg_expandarray(int4[]) -> setof (x int4, n int4)",
@@ -148,17 +156,13 @@ fn view_of(model: &Model, oid: u32, is_pretty: bool) -> Option<String> {
     deparse::view(model, model.relation(oid)?, is_pretty)
 }
 
-pub fn index_expression(model: &Model, index: &Index, sql: &str, is_pretty: bool) -> Result<String> {
-    deparse::of_table(model, model.relation(index.table), sql, &index.definition.used, is_pretty)
-}
-
 /// The whole statement, or with a `place` from 1, that column alone.
 pub fn index_definition(model: &Model, relation: &Relation, place: i64, is_pretty: bool) -> Result<Option<String>> {
     let Kind::Index(index) = &relation.kind else { return Ok(None) };
     let (Some(table), definition) = (model.relation(index.table), &index.definition) else { return Ok(None) };
     let key = |key: &IndexKey| match key.slot {
         Some(slot) => Ok(deparse::column_list(table, &[number(slot)])),
-        None => index_expression(model, index, &key.sql, is_pretty).map(|text| {
+        None => deparse::of_index(model, index, &key.sql, is_pretty).map(|text| {
             let is_call = text.ends_with(')')
                 && text.split('(').next().is_some_and(|name| !name.is_empty() && !name.contains([' ', ':']));
             if is_call { text } else { format!("({text})") }
@@ -189,7 +193,7 @@ pub fn index_definition(model: &Model, relation: &Relation, place: i64, is_prett
         text += &format!(" INCLUDE ({})", included.join(", "));
     }
     if let Some(predicate) = &definition.predicate {
-        text += &format!(" WHERE {}", index_expression(model, index, predicate, is_pretty)?);
+        text += &format!(" WHERE {}", deparse::of_index(model, index, predicate, is_pretty)?);
     }
     Ok(Some(text))
 }

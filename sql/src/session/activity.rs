@@ -1,0 +1,54 @@
+//! What a session shows of itself in `pg_stat_activity` and `pg_cursors`.
+
+use std::sync::Arc;
+
+use millrace_engine::Micros;
+
+use super::{Session, Settings, TransactionStatus};
+
+const MAX_QUERY_BYTES: usize = 1023;
+
+#[derive(Clone, Default)]
+pub struct Activity {
+    pub connected_at: Option<Micros>,
+    pub settings: Option<Arc<Settings>>,
+    pub state: Option<&'static str>,
+    pub state_since: Option<Micros>,
+    pub transaction_since: Option<Micros>,
+    /// The start of the latest one.
+    pub query: Arc<str>,
+    pub query_since: Option<Micros>,
+    /// As that query began: each one's name and query, and whether it is held.
+    pub cursors: Vec<(String, Arc<str>, bool)>,
+}
+
+pub(super) fn shortened(sql: &str) -> Arc<str> {
+    sql[..sql.floor_char_boundary(MAX_QUERY_BYTES)].into()
+}
+
+impl Session {
+    pub(super) fn show_running(&self, query: &Arc<str>) {
+        let (mut shown, now) = (self.interrupt.activity.lock(), Some(self.database.engine.runtime.wall()));
+        (shown.state, shown.state_since, shown.query, shown.query_since) = (Some("active"), now, query.clone(), now);
+        shown.transaction_since = self.txn.as_ref().map(|txn| txn.started_at).or(now);
+        let named = self.portals.iter().filter(|(name, _)| !name.is_empty());
+        shown.cursors = named.map(|(name, it)| (name.clone(), it.prepared.text.clone(), it.is_held)).collect();
+    }
+
+    pub(super) fn shown_query(&self) -> Arc<str> {
+        self.interrupt.activity.lock().query.clone()
+    }
+
+    pub(super) fn show_idle(&self) {
+        let mut shown = self.interrupt.activity.lock();
+        shown.state = Some(match self.status() {
+            TransactionStatus::Idle => "idle",
+            TransactionStatus::InBlock => "idle in transaction",
+            TransactionStatus::Failed => "idle in transaction (aborted)",
+        });
+        shown.state_since = Some(self.database.engine.runtime.wall());
+        shown.connected_at = shown.connected_at.or(shown.state_since);
+        shown.transaction_since = self.txn.as_ref().map(|txn| txn.started_at);
+        shown.settings = Some(self.settings.current.clone());
+    }
+}
