@@ -3,6 +3,7 @@
 mod cli;
 mod cluster;
 mod concurrency;
+mod driver;
 mod faults;
 mod formats;
 mod groups;
