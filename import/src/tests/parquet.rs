@@ -22,6 +22,8 @@ fn each_type_keeps_its_values() {
     map.keys().append_value(1);
     map.values().append_value(0.5);
     map.append(true).unwrap();
+    let interval = [("months", 1), ("days", -2), ("microseconds", 3_500_000)]
+        .map(|(unit, count)| (unit, Arc::new(Int64Array::from(vec![count])) as ArrayRef));
     let list = ListArray::from_iter_primitive::<Float64Type, _, _>([Some([Some(1.5), None, Some(f64::NAN)]), None]);
     for (file, expected) in [
         (file(BooleanArray::from(vec![Some(true), None])), "boolean: t / ∅"),
@@ -40,6 +42,7 @@ fn each_type_keeps_its_values() {
             "timestamp with time zone: 1970-01-01 00:00:00+00",
         ),
         (file(DurationMillisecondArray::from(vec![1500, -90_000])), "interval: 00:00:01.5 / -00:01:30"),
+        (file(StructArray::try_from(interval.to_vec()).unwrap()), "interval: 1 mon -2 days +00:00:03.5"),
         (file(list), "double precision[]: {1.5,NULL,NaN} / ∅"),
         (
             file(StructArray::from(vec![(Arc::new(Field::new("k", inner.data_type().clone(), true)), inner)])),
