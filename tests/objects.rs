@@ -91,3 +91,18 @@ async fn copy_numbers_the_rows_that_leave_an_identity_out() {
     }
     assert_eq!(text(&client, "SELECT id FROM t ORDER BY n").await, "1, 2, 70, 80, 3");
 }
+
+#[tokio::test]
+async fn a_violation_names_its_table_and_constraint() {
+    let node = Node::new(&[]);
+    let client = node.connect().await;
+    text(&client, "CREATE SCHEMA s; CREATE TABLE s.t (id int PRIMARY KEY, n int NOT NULL CHECK (n > 0))").await;
+    for (values, column, constraint) in
+        [("(1, 1), (1, 1)", None, Some("t_pkey")), ("(1, 0)", None, Some("t_n_check")), ("(1)", Some("n"), None)]
+    {
+        let error = client.batch_execute(&format!("INSERT INTO s.t VALUES {values}")).await.unwrap_err();
+        let error = error.as_db_error().unwrap();
+        assert_eq!((error.schema(), error.table()), (Some("s"), Some("t")));
+        assert_eq!((error.column(), error.constraint()), (column, constraint));
+    }
+}

@@ -184,7 +184,15 @@ impl Socket {
         let fixed = [(b'S', level.as_str()), (b'V', &level), (b'C', report.state.0), (b'M', &report.message)];
         let optional = [(b'D', &report.detail), (b'H', &report.hint), (b'W', &report.context)];
         let optional = optional.into_iter().filter_map(|(code, text)| Some((code, text.as_deref()?)));
-        let fields = fixed.into_iter().chain(optional).map(|(code, text)| (code, text.replace('\0', "\\0"))).collect();
+        let name_code = if report.state == SqlState::NOT_NULL_VIOLATION { b'c' } else { b'n' };
+        let names =
+            report.violated.iter().flat_map(|it| [(b's', &*it.schema), (b't', &it.table), (name_code, &it.name)]);
+        let fields = fixed
+            .into_iter()
+            .chain(optional)
+            .chain(names)
+            .map(|(code, text)| (code, text.replace('\0', "\\0")))
+            .collect();
         if severity >= Severity::Error {
             self.put(ErrorResponse::new(fields))
         } else {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use millrace_engine::NodeId;
-use millrace_types::{Error, SqlState};
+use millrace_types::{Error, SqlState, Violated};
 use serde::{Deserialize, Serialize};
 
 use super::{Binding, Catalog, INTERNAL, Names, Oid, Topic};
@@ -155,6 +155,10 @@ impl Catalog {
     /// The name that finds it from anywhere.
     pub fn full_name(&self, relation: &Topic) -> Name {
         Name { schema: Some(self.namespace_of(relation).name.to_owned()), name: relation.name.clone() }
+    }
+
+    pub fn violated(&self, table: &Topic, name: &str) -> Violated {
+        Violated { schema: self.namespace_of(table).name.to_owned(), table: table.name.clone(), name: name.to_owned() }
     }
 
     /// As the `sys` views give it: bare in `public`, and otherwise behind its namespace.

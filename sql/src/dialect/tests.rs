@@ -10,7 +10,14 @@ use super::*;
 
 const MAX_NESTING: usize = 20;
 
-const STATEMENTS: [&str; 17] = [
+const STATEMENTS: [&str; 24] = [
+    "CREATE TEMP TABLE t ( a serial , LIKE u INCLUDING ALL , b int GENERATED ALWAYS AS IDENTITY ( START WITH - 1 ) ) ON COMMIT DROP",
+    "CREATE TABLE t ( a , b ) AS ( SELECT 1 ) WITH NO DATA ; SELECT 1 INTO TEMP u",
+    "CREATE OR REPLACE VIEW v ( a ) AS SELECT * FROM t AT OFFSET - 1 ; DROP VIEW IF EXISTS v CASCADE",
+    "CREATE INDEX IF NOT EXISTS i ON t USING hash ( a DESC , lower ( b ) ) INCLUDE ( c ) WHERE a > 0",
+    "CREATE SCHEMA s AUTHORIZATION current_user ; COMMENT ON COLUMN s . t . a IS 'é'",
+    "ALTER SEQUENCE q RESTART WITH 2 NO CYCLE OWNED BY t . a ; ALTER TABLE t SET SCHEMA s",
+    "ALTER TABLE t ADD CONSTRAINT k PRIMARY KEY ( a ) , ALTER a SET INCREMENT BY 2 RESTART",
     "CREATE TOPIC IF NOT EXISTS s . t ( a int NOT NULL DEFAULT 1 CHECK ( a > 0 ) , b text [ ] ) WITH ( partitions = 2 , key = 'a' )",
     "ALTER TOPIC t ADD COLUMN c numeric ( 5 , 2 ) , DROP b , SET ( fsync = false ) , ALTER a SET DEFAULT - 1",
     "INSERT INTO t AS x ( a , b ) VALUES ( $1 , DEFAULT ) , ( - 2 , 'é' ) RETURNING _offset , *",
@@ -159,9 +166,11 @@ proptest! {
     #[test]
     fn a_default_is_kept_as_it_was_written(padding in "[é🙂\n\r\t a]{0,9}", text in "([é\n\\\\ a]|''){0,9}") {
         let default = format!("'{text}' || lower('É')");
-        let Statement::Ddl(Ddl::Create { definition: Definition { columns, .. }, .. }) = one(&format!("CREATE /*{padding}*/ TOPIC t (a text DEFAULT {default} NOT NULL)")) else {
+        let Statement::Ddl(Ddl::Create { creation, .. }) = one(&format!("CREATE /*{padding}*/ TOPIC t (a text DEFAULT {default} NOT NULL)")) else {
             panic!("not a CREATE")
         };
-        prop_assert_eq!((columns[0].default.as_ref(), columns[0].not_null), (Some(&default), true));
+        let Creation::Table(Definition { columns, .. }) = *creation else { panic!("not a table") };
+        let Element::Column(column) = &columns[0] else { panic!("not a column") };
+        prop_assert_eq!((column.default.as_ref(), column.not_null), (Some(&default), true));
     }
 }

@@ -262,10 +262,12 @@ impl Producer {
         }
         let not_null = schema.slots.iter().zip(fields).filter(|(column, _)| column.not_null);
         match not_null.chain(key).find(|(_, field)| field.is_none()) {
-            Some((column, _)) => Err(SqlState::NOT_NULL_VIOLATION.error(format!(
-                "null value in column \"{}\" of relation \"{}\" violates not-null constraint",
-                column.name, self.topic.name
-            ))),
+            Some((column, _)) => Err(SqlState::NOT_NULL_VIOLATION
+                .error(format!(
+                    "null value in column \"{}\" of relation \"{}\" violates not-null constraint",
+                    column.name, self.topic.name
+                ))
+                .with_violated(env.catalog.violated(&self.topic, &column.name))),
             None => Ok(()),
         }
     }
@@ -280,7 +282,8 @@ impl Producer {
                     "new row for relation \"{}\" violates check constraint \"{}\"",
                     self.topic.name, named.name
                 );
-                return Err(RowError(SqlState::CHECK_VIOLATION.error(message), Some(index)));
+                let violated = env.catalog.violated(&self.topic, &named.name);
+                return Err(RowError(SqlState::CHECK_VIOLATION.error(message).with_violated(violated), Some(index)));
             }
         }
         Ok(())

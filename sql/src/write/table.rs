@@ -86,7 +86,9 @@ impl<'a> Table<'a> {
         let name = schema.unique.as_deref().unwrap_or_default();
         let error =
             SqlState::UNIQUE_VIOLATION.error(format!("duplicate key value violates unique constraint \"{name}\""));
-        error.with_detail(format!("Key ({names})=({values}) already exists."))
+        error
+            .with_detail(format!("Key ({names})=({values}) already exists."))
+            .with_violated(self.env.catalog.violated(self.topic(), name))
     }
 
     pub async fn insert(&mut self, rows: &Rows, conflict: &Conflict) -> Result<(), RowError> {

@@ -107,7 +107,14 @@ impl SqlState {
     pub const DATA_CORRUPTED: Self = Self("XX001");
 
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error(Box::new(Fields { state: self, message: message.into(), detail: None, hint: None, context: None }))
+        Error(Box::new(Fields {
+            state: self,
+            message: message.into(),
+            detail: None,
+            hint: None,
+            context: None,
+            violated: None,
+        }))
     }
 }
 
@@ -123,6 +130,16 @@ pub struct Fields {
     pub hint: Option<String>,
     /// Where it happened, such as the line of a COPY.
     pub context: Option<String>,
+    pub violated: Option<Violated>,
+}
+
+/// What a row has violated, for clients that go by names and not by the message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Violated {
+    pub schema: String,
+    pub table: String,
+    /// The column of a NOT NULL, or else the constraint.
+    pub name: String,
 }
 
 impl Error {
@@ -157,6 +174,11 @@ impl Error {
 
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
+        self
+    }
+
+    pub fn with_violated(mut self, violated: Violated) -> Self {
+        self.0.violated = Some(violated);
         self
     }
 
