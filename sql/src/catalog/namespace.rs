@@ -102,11 +102,6 @@ impl Catalog {
         [PG_TEMP, PG_CATALOG].into_iter().filter(unlisted).chain(listed).filter_map(|name| self.namespace(name))
     }
 
-    /// Whether the name may mean something in this namespace.
-    pub fn looks_in(&self, name: &Name, namespace: &str) -> bool {
-        name.schema.as_ref().map_or_else(|| self.path(true).any(|it| it.name == namespace), |given| given == namespace)
-    }
-
     /// Another session's temporary relations are hidden.
     pub fn shows(&self, namespace: &Namespace<'_>) -> bool {
         !namespace.is_temporary() || self.temporary.as_deref() == Some(namespace.name)
