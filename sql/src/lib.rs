@@ -2,11 +2,12 @@
 //!
 //! A [`Database`] is one node's shared state, and a [`Session`] is one connection's. The wire protocol lives outside,
 //! behind [`Client`]. `INSERT … VALUES`, COPY, simple replays and simple statements about one key move binary tuples
-//! and never meet DataFusion; every other query is bound in `semantics`, then planned and run by it.
+//! and never meet DataFusion; every other query is bound in `semantics`, and `plan` hands it over.
 
 mod background;
 mod catalog;
 mod columnar;
+mod compute;
 mod cursor;
 mod database;
 mod ddl;
@@ -17,6 +18,7 @@ mod history;
 mod oids;
 mod peers;
 mod pg_catalog;
+mod plan;
 mod producers;
 mod query;
 mod scan;

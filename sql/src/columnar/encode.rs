@@ -5,7 +5,7 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::*;
 use millrace_types::numeric::Numeric;
-use millrace_types::time::{self, Interval, MICROS_PER_DAY, Zone};
+use millrace_types::time::{self, Interval, Zone};
 use millrace_types::tuple::{Rows, RowsBuilder, put_field, put_with};
 use millrace_types::{Column, Result, Scalar, Type, array};
 
@@ -60,8 +60,9 @@ impl Encoder {
 
     fn scalar(array: &ArrayRef, scalar: Scalar) -> Result<Write> {
         let wanted = match (array.data_type(), scalar) {
-            (DataType::Decimal128(..) | DataType::Decimal256(..), Scalar::Numeric(_)) => array.data_type().clone(),
-            (DataType::Duration(_), Scalar::Interval) => DataType::Duration(TimeUnit::Microsecond),
+            (DataType::Decimal128(..) | DataType::Decimal256(..), Scalar::Numeric(_) | Scalar::ExactNumeric) => {
+                array.data_type().clone()
+            }
             _ => arrow_type(scalar.into(), Zone::UTC),
         };
         let array = cast(array, &wanted)?;
@@ -97,11 +98,6 @@ impl Encoder {
             }),
             DataType::Interval(_) => each::<IntervalMonthDayNanoType>(&array, |value, out| {
                 Interval { months: value.months, days: value.days, micros: value.nanoseconds / 1000 }.encode(out);
-            }),
-            // The difference of two timestamps, which Postgres gives in days and hours.
-            DataType::Duration(_) => each::<DurationMicrosecondType>(&array, |micros, out| {
-                Interval { months: 0, days: (micros / MICROS_PER_DAY) as i32, micros: micros % MICROS_PER_DAY }
-                    .encode(out);
             }),
             DataType::Binary => Box::new(move |row, out| {
                 let _: () = out.extend_from_slice(array.as_binary::<i32>().value(row));

@@ -13,6 +13,8 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
+use super::operators;
+
 const STEPS_PER_TOKEN: usize = 16;
 const SPARE_STEPS: usize = 10_000;
 
@@ -39,10 +41,18 @@ impl Dialect for Grammar {
         TypeId::of::<PostgreSqlDialect>()
     }
 
-    fn parse_prefix(&self, _: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
+    fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
         let left = self.steps_left.get().checked_sub(1);
         self.steps_left.set(left.unwrap_or(0));
-        left.is_none().then_some(Err(ParserError::RecursionLimitExceeded))
+        if left.is_none() { Some(Err(ParserError::RecursionLimitExceeded)) } else { operators::prefix(parser) }
+    }
+
+    fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
+        operators::infix(parser, left)
+    }
+
+    fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
+        operators::precedence(parser)
     }
 
     // Those that bear on queries, expressions and types. Tokens come from the stock dialect.
@@ -50,7 +60,6 @@ impl Dialect for Grammar {
         is_identifier_start(c: char) -> bool;
         is_identifier_part(c: char) -> bool;
         is_reserved_for_identifier(keyword: Keyword) -> bool;
-        get_next_precedence(parser: &Parser<'_>) -> Option<Result<u8, ParserError>>;
         prec_value(precedence: Precedence) -> u8;
         allow_extract_custom() -> bool;
         allow_extract_single_quotes() -> bool;

@@ -12,6 +12,7 @@ mod groups;
 mod locking;
 mod nesting;
 mod objects;
+mod operators;
 mod parser;
 mod row_values;
 mod session;

@@ -11,7 +11,11 @@ pub fn resolve_type(written: &DataType) -> Result<Type> {
         }
         return Ok(Type::array_of(resolve_type(element)?.scalar));
     }
-    let printed = written.to_string().to_ascii_lowercase().replace('"', "");
+    let printed = written.to_string().to_ascii_lowercase();
+    if ["\"char\"", "pg_catalog.\"char\"", "pg_catalog.char"].contains(&printed.as_str()) {
+        return Ok(Scalar::Letter.into());
+    }
+    let printed = printed.replace('"', "");
     let (name, modifiers) =
         match printed.split_once('(').and_then(|(before, rest)| Some((before, rest.split_once(')')?))) {
             Some((before, (modifiers, after))) => (format!("{before}{after}"), modifiers),

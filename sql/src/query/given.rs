@@ -27,18 +27,17 @@ impl Given {
     pub fn stands_for(&self, topic: TopicId) -> bool {
         self.source.as_ref().is_some_and(|(id, _)| *id == topic)
     }
+}
 
-    /// Its fields are named for their places, since the columns' names may repeat.
-    pub(super) fn table(&self, zone: Zone) -> Result<Arc<dyn TableProvider>> {
-        let columns = Vec::from_iter(
-            self.columns.iter().enumerate().map(|(index, column)| Column::new(index.to_string(), column.ty)),
-        );
-        let (schema, mut fields) = (columnar::schema(&columns, zone), Vec::new());
-        let mut batch = BatchBuilder::new(&columns, zone, self.chunks.iter().map(Rows::len).sum());
-        for row in self.chunks.iter().flat_map(Rows::iter) {
-            tuple::split(row, &mut fields)?;
-            batch.push(fields.iter().copied())?;
-        }
-        Ok(Arc::new(MemTable::try_new(schema.clone(), vec![vec![batch.finish(schema)?]]).sql()?))
+/// Its fields are named for their places, since the columns' names may repeat.
+pub(super) fn memory_table(columns: &[Column], chunks: &[Rows], zone: Zone) -> Result<Arc<dyn TableProvider>> {
+    let columns =
+        Vec::from_iter(columns.iter().enumerate().map(|(index, column)| Column::new(index.to_string(), column.ty)));
+    let (schema, mut fields) = (columnar::schema(&columns, zone), Vec::new());
+    let mut batch = BatchBuilder::new(&columns, zone, chunks.iter().map(Rows::len).sum());
+    for row in chunks.iter().flat_map(Rows::iter) {
+        tuple::split(row, &mut fields)?;
+        batch.push(fields.iter().copied())?;
     }
+    Ok(Arc::new(MemTable::try_new(schema.clone(), vec![vec![batch.finish(schema)?]]).sql()?))
 }

@@ -2,35 +2,23 @@
 
 mod direct;
 mod given;
+mod job;
 mod keys;
 mod memory;
 mod quick;
 mod row_exprs;
 mod runtime;
 mod sources;
-mod views;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::Schema;
-use datafusion::catalog::TableProvider;
-use datafusion::common::Result as DfResult;
-use datafusion::common::ScalarValue;
-use datafusion::common::config::ConfigNonZeroUsize;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::display::DisplayableExecutionPlan;
-use datafusion::physical_plan::limit::LocalLimitExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 pub use direct::Lookup;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 pub use given::Given;
+use job::Job;
+pub use job::Repeatable;
 pub use keys::{KeyFilter, column_of, conjuncts, fit, is_comparable, look_up};
 use millrace_engine::read::View;
 use millrace_engine::{LogId, Micros};
@@ -41,23 +29,17 @@ use parking_lot::Mutex;
 pub use row_exprs::{Input, Relations, RowExprs};
 pub use runtime::Queries;
 pub use sources::{Pinned, duration, integer, pin, pin_everything, start_argument, text};
-use tokio_util::sync::CancellationToken;
-pub use views::define_view;
 
-use crate::catalog::{Catalog, Topic};
-use crate::columnar;
+use crate::catalog::{Binding, Catalog, Topic};
 use crate::database::Database;
 use crate::dialect::select_list;
-use crate::error::ToSql;
 use crate::producers::Named;
-use crate::scan::{Located, Source, TopicTable, Wait};
-use crate::semantics::{Binder, Bound, Param, Planner, Relation, Sleep, Value, signals};
+use crate::semantics::{Binder, Param, Relation, Value};
 use crate::session::{Identity, Notices, Settings};
 use crate::write::Writes;
 
 /// How many expressions are evaluated in one select list.
 const EXPRS_PER_QUERY: usize = 256;
-const MAX_TOP_ROWS: usize = 16 << 10;
 
 /// What a statement runs in.
 #[derive(Clone)]
@@ -149,155 +131,6 @@ impl Results {
     }
 }
 
-/// A bound query, with what it reads. A described query reads nothing.
-struct Job {
-    env: Env,
-    bound: Bound,
-    sources: Vec<Source>,
-    system_tables: Vec<Arc<dyn TableProvider>>,
-    dropped: CancellationToken,
-    /// Its rows are to be locked, and two statements that locked them in different orders could deadlock.
-    is_serial: bool,
-}
-
-impl Job {
-    async fn new(env: &Env, writes: &mut Writes, query: &Query, targets: &[Type]) -> Result<Self> {
-        let mut env = env.clone();
-        loop {
-            let bound = Binder::new(&env).bind(query, targets)?;
-            let (mut reads, mut system_tables) = (Vec::new(), Vec::new());
-            for (_, relation) in &bound.relations {
-                match relation {
-                    Relation::Topic(topic, at) => reads.push((topic.clone(), at.as_deref())),
-                    Relation::System(view) => system_tables.push(system_table(*view, view.rows(&env).await?, &env)?),
-                    Relation::Given(_) => {}
-                }
-            }
-            if let Some(sources) = sources::pin(&mut env, writes, reads).await? {
-                return Ok(Self {
-                    env,
-                    bound,
-                    sources,
-                    system_tables,
-                    dropped: CancellationToken::new(),
-                    is_serial: false,
-                });
-            }
-        }
-    }
-
-    fn logical_plan(mut self) -> Result<(Planner, LogicalPlan, Arc<[Column]>)> {
-        let mut planner = Planner::of(&self.env, &mut self.bound);
-        let waits: Vec<Wait> = self.sources.iter().filter_map(|source| Some(source.at.as_ref()?.1)).collect();
-        let (mut sources, mut system_tables) = (self.sources.into_iter(), self.system_tables.into_iter());
-        for (name, relation) in self.bound.relations {
-            let table = match relation {
-                Relation::Topic(topic, _) => Arc::new(TopicTable::new(topic, self.env.context.zone, sources.next())),
-                Relation::Given(given) => given.table(self.env.context.zone)?,
-                Relation::System(view) => {
-                    system_tables.next().map_or_else(|| system_table(view, Rows::default(), &self.env), Ok)?
-                }
-            };
-            planner.tables.insert(name, table);
-        }
-        planner.actions =
-            signals(&self.env).into_iter().chain([Sleep::new(self.dropped).into()]).map(Arc::new).collect();
-        let plan = planner.query(self.bound.query)?;
-        let options = &mut planner.state.config_mut().options_mut().execution;
-        if !waits.is_empty() || self.is_serial {
-            // Spreading rows over threads would lose their order.
-            options.target_partitions = 1;
-        }
-        if waits.contains(&Wait::Follow) && holds_rows_back(&plan) {
-            options.batch_size = ConfigNonZeroUsize::try_new(1).sql()?;
-        }
-        let column = |(name, field): (String, &Arc<_>)| Ok(Column::new(name, columnar::type_of(field)?));
-        let columns = self.bound.names.into_iter().zip(plan.schema().fields()).map(column).collect::<Result<_>>()?;
-        Ok((planner, plan, columns))
-    }
-
-    async fn start(self) -> Result<Results> {
-        let (database, guard) = (self.env.database.clone(), self.dropped.clone().drop_guard());
-        let (planner, plan, columns) = database.queries.run(self.physical_plan()).await?;
-        let for_rows = columns.clone();
-        let batches = stream::once(async move { execute_stream(plan, planner.state.task_ctx()) }).try_flatten();
-        let rows =
-            database.queries.stream(batches.map(move |batch| columnar::to_rows(&batch.sql()?, &for_rows)), guard);
-        Ok(Results { columns, rows })
-    }
-
-    async fn physical_plan(self) -> Result<(Planner, Arc<dyn ExecutionPlan>, Arc<[Column]>)> {
-        let optimize = move || {
-            let (planner, plan, columns) = self.logical_plan()?;
-            let plan = planner.state.optimizer().optimize(plan, &planner.state, |_, _| {}).sql()?;
-            Ok((planner, plan, columns))
-        };
-        let (planner, plan, columns) = Queries::aside(optimize).await?;
-        let state = &planner.state;
-        let plan = state.query_planner().create_physical_plan(&plan, state).await.sql()?;
-        Ok((
-            planner,
-            plan.transform_up(make_interruptible).and_then(|plan| plan.data.transform_up(make_spillable)).sql()?.data,
-            columns,
-        ))
-    }
-}
-
-fn system_table(table: crate::pg_catalog::Table, rows: Rows, env: &Env) -> Result<Arc<dyn TableProvider>> {
-    let (columns, mut fields) = (table.columns(), Vec::new());
-    let (schema, mut batch) = (
-        columnar::schema(&columns, env.context.zone),
-        columnar::BatchBuilder::new(&columns, env.context.zone, rows.len()),
-    );
-    for row in rows.iter() {
-        tuple::split(row, &mut fields)?;
-        batch.push(fields.iter().copied())?;
-    }
-    Ok(Arc::new(datafusion::datasource::MemTable::try_new(schema.clone(), vec![vec![batch.finish(schema)?]]).sql()?))
-}
-
-/// DataFusion yields to the runtime only where it reads. A join can give any number of rows from one batch, so a
-/// cancelled one would keep its thread.
-fn make_interruptible(step: Arc<dyn ExecutionPlan>) -> DfResult<Transformed<Arc<dyn ExecutionPlan>>> {
-    Ok(if step.children().len() == 2 {
-        Transformed::yes(Arc::new(CooperativeExec::new(step)))
-    } else {
-        Transformed::no(step)
-    })
-}
-
-/// A sort with a LIMIT keeps its rows in memory. With a large one, a whole sort, which can spill, does the work.
-fn make_spillable(step: Arc<dyn ExecutionPlan>) -> DfResult<Transformed<Arc<dyn ExecutionPlan>>> {
-    Ok(match step.downcast_ref::<SortExec>().zip(step.fetch()) {
-        Some((sort, rows)) if rows > MAX_TOP_ROWS => {
-            let whole = SortExec::new(sort.expr().clone(), sort.input().clone())
-                .with_preserve_partitioning(sort.preserve_partitioning());
-            Transformed::yes(Arc::new(LocalLimitExec::new(Arc::new(whole), rows)))
-        }
-        _ => Transformed::no(step),
-    })
-}
-
-/// Whether the plan may have a step that waits to fill a batch, which under FOLLOW could be for ever.
-fn holds_rows_back(plan: &LogicalPlan) -> bool {
-    let mut steps = 0;
-    let count = |node: &LogicalPlan| {
-        steps += match node {
-            LogicalPlan::TableScan(_)
-            | LogicalPlan::Projection(_)
-            | LogicalPlan::SubqueryAlias(_)
-            | LogicalPlan::Limit(_) => 0,
-            // One that stands right on a topic is applied by the read itself.
-            LogicalPlan::Filter(filter) if !filter.predicate.is_volatile() => usize::from(
-                !matches!(&*filter.input, LogicalPlan::SubqueryAlias(alias) if matches!(*alias.input, LogicalPlan::TableScan(_))),
-            ),
-            _ => 1,
-        };
-        Ok(TreeNodeRecursion::Continue)
-    };
-    plan.apply_with_subqueries(count).is_err() || steps > 0
-}
-
 /// The query's columns. Its parameters' types are left in `env.inferred`.
 pub async fn describe(env: &Env, query: &Query, targets: &[Type]) -> Result<Arc<[Column]>> {
     if let Some(lookup) = Lookup::recognize(env, query).filter(|_| query.locks.is_empty()) {
@@ -310,15 +143,12 @@ pub async fn describe(env: &Env, query: &Query, targets: &[Type]) -> Result<Arc<
             Box::pin(describe_exprs(env, &exprs, &types)).await?;
         }
     }
-    let job = Job {
-        env: env.clone(),
-        bound,
-        sources: Vec::new(),
-        system_tables: Vec::new(),
-        dropped: CancellationToken::new(),
-        is_serial: false,
-    };
-    env.database.queries.run(Queries::aside(move || job.logical_plan().map(|(_, _, columns)| columns))).await
+    Ok(bound.columns)
+}
+
+/// What a new view's query gives, and what its names stand for.
+pub async fn define_view(env: &Env, query: &Query) -> Result<(Vec<Column>, Vec<Binding>)> {
+    describe(env, query, &[]).await.and_then(|_| Binder::new(env).bind_view(query))
 }
 
 /// Starts a query. `targets` are the types that untyped literals in its select list take.
@@ -327,44 +157,6 @@ pub async fn run(env: &Env, writes: &mut Writes, query: &Query, targets: &[Type]
         return Ok(results);
     }
     Box::pin(async { Job::new(env, writes, query, targets).await?.start().await }).await
-}
-
-/// A query whose first FROM item is a keyed topic. It can run again under its snapshot, with other rows in that topic's
-/// place, which is how a row that changed while its lock was awaited is checked anew.
-pub struct Repeatable<'a> {
-    query: &'a Query,
-    targets: &'a [Type],
-    env: Env,
-    sources: Vec<Source>,
-    /// The topic's, among them.
-    place: usize,
-    system_tables: Vec<Arc<dyn TableProvider>>,
-}
-
-impl<'a> Repeatable<'a> {
-    pub async fn start(
-        env: &Env,
-        writes: &mut Writes,
-        topic: &Topic,
-        query: &'a Query,
-        targets: &'a [Type],
-    ) -> Result<(Self, Results)> {
-        let job = Job { is_serial: true, ..Job::new(env, writes, query, targets).await? };
-        let place =
-            job.bound.relations[..job.bound.in_with].iter().filter(|(_, it)| matches!(it, Relation::Topic(..))).count();
-        if job.sources.get(place).is_none_or(|first| first.topic.id != topic.id || first.topic.schema != topic.schema) {
-            return Err(changed(topic));
-        }
-        let (env, sources, system_tables) = (job.env.clone(), job.sources.clone(), job.system_tables.clone());
-        Ok((Self { query, targets, env, sources, place, system_tables }, job.start().await?))
-    }
-
-    pub async fn run_over(&self, rows: Vec<Located>) -> Result<Results> {
-        let (env, mut sources, system_tables) = (self.env.clone(), self.sources.clone(), self.system_tables.clone());
-        sources[self.place].given = Some(rows.into());
-        let bound = Binder::new(&env).bind(self.query, self.targets)?;
-        Job { env, bound, sources, system_tables, dropped: CancellationToken::new(), is_serial: false }.start().await
-    }
 }
 
 /// For a statement that DDL has overtaken.
@@ -379,23 +171,7 @@ pub fn explain_columns() -> Arc<[Column]> {
 pub async fn explain(env: &Env, writes: &mut Writes, query: &Query, analyze: bool, verbose: bool) -> Result<Results> {
     let text = match direct::explain(env, query).filter(|_| !analyze) {
         Some(text) => text,
-        None => {
-            let job = Job::new(env, writes, query, &[]).await?;
-            let _guard = job.dropped.clone().drop_guard();
-            let explain = async move {
-                let (planner, plan, _) = job.physical_plan().await?;
-                if !analyze {
-                    return Ok(DisplayableExecutionPlan::new(&*plan).indent(verbose).to_string());
-                }
-                execute_stream(plan.clone(), planner.state.task_ctx())
-                    .sql()?
-                    .try_for_each(|_| async { Ok(()) })
-                    .await
-                    .sql()?;
-                Ok(DisplayableExecutionPlan::with_metrics(&*plan).indent(verbose).to_string())
-            };
-            env.database.queries.run(explain).await?
-        }
+        None => Job::new(env, writes, query, &[]).await?.explain(analyze, verbose).await?,
     };
     let mut rows = RowsBuilder::default();
     text.lines().for_each(|line| rows.push([Some(line.as_bytes())]));
@@ -441,10 +217,4 @@ pub async fn evaluate(env: &Env, writes: &mut Writes, exprs: &[&Expr], targets: 
         }
     }
     Ok(values)
-}
-
-pub fn evaluate_constant(expr: &dyn PhysicalExpr) -> Result<ScalarValue> {
-    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
-    let batch = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row).sql()?;
-    expr.evaluate(&batch).and_then(|value| ScalarValue::try_from_array(&value.into_array(1)?, 0)).sql()
 }

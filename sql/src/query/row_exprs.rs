@@ -2,20 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
-use datafusion::logical_expr::{Expr, ExprSchemable};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::SelectItem;
-use millrace_types::time::Zone;
 use millrace_types::tuple::{self, Rows, RowsBuilder};
-use millrace_types::{Column, Result, SqlState, Type};
+use millrace_types::{Column, Result, Type};
 
 use super::Env;
 use super::quick::{self, Quick};
-use crate::columnar::{self, BatchBuilder, Encoder};
-use crate::error::ToSql;
+use crate::columnar::{self, ColumnBuilder, Encoder};
+use crate::compute::{Program, Values};
 use crate::semantics::Binder;
 
 /// A field of the input rows that the expressions may name.
@@ -46,18 +40,7 @@ enum Form {
     /// The indexes of plain fields. Evaluating these cannot fail.
     Fields(Vec<usize>),
     Quick(Vec<Quick>),
-    Computed {
-        exprs: Vec<Arc<dyn PhysicalExpr>>,
-        schema: SchemaRef,
-        zone: Zone,
-    },
-}
-
-fn schema_of(inputs: &[Input], zone: Zone) -> SchemaRef {
-    columnar::schema(
-        &inputs.iter().map(|input| Column::new(input.index.to_string(), input.column.ty)).collect::<Vec<_>>(),
-        zone,
-    )
+    Computed(Vec<Program>),
 }
 
 impl RowExprs {
@@ -68,29 +51,21 @@ impl RowExprs {
             let form = fields.map_or(Form::Quick(exprs), Form::Fields);
             return Ok(Self { columns: columns.into(), used, is_momentary: false, is_volatile: false, form });
         }
-        let (zone, mut binder) = (env.context.zone, Binder::over_row(env, relations)?);
-        let mut inputs: Vec<Input> = relations.iter().flat_map(|(_, inputs)| inputs).cloned().collect();
-        let (list, planner) = binder.bind_row_list(items, targets)?;
-        let all = DFSchema::try_from(schema_of(&inputs, zone)).sql()?;
-        let (mut columns, mut exprs) = (Vec::new(), Vec::new());
-        for (name, expr) in list {
-            let expr = planner.expr(expr, &all)?;
-            columns.push(Column::new(name, columnar::type_of(&expr.to_field(&all).sql()?.1)?));
-            exprs.push(expr);
-        }
-        if !find_aggregate_exprs(&exprs).is_empty() || !find_window_exprs(&exprs).is_empty() {
-            return Err(SqlState::GROUPING_ERROR.error("aggregate and window functions are not allowed here"));
-        }
-        let read: Vec<&str> = exprs.iter().flat_map(Expr::column_refs).map(|column| column.name.as_str()).collect();
-        inputs.retain(|input| read.contains(&input.index.to_string().as_str()));
-        let is_volatile = exprs.iter().any(Expr::is_volatile);
-        let form = match exprs.iter().map(|expr| expr.try_as_col()?.name.parse().ok()).collect() {
+        let mut binder = Binder::new(env);
+        let list = binder.bind_row(relations, &items, targets)?;
+        let columns: Vec<_> = list.iter().map(|(name, expr)| expr.column(name)).collect();
+        let read: Vec<_> = list.iter().flat_map(|(_, expr)| expr.free().into_keys()).collect();
+        let inputs = relations
+            .iter()
+            .flat_map(|(_, inputs)| inputs)
+            .filter(|input| read.contains(&input.index))
+            .cloned()
+            .collect();
+        let is_volatile = list.iter().any(|(_, expr)| expr.is_volatile());
+        let form = match list.iter().map(|(_, expr)| expr.id()).collect() {
             Some(indexes) => Form::Fields(indexes),
             None => {
-                let schema = schema_of(&inputs, zone);
-                let used = DFSchema::try_from(schema.clone()).sql()?;
-                let exprs = exprs.into_iter().map(|expr| planner.physical(expr, &used)).collect::<Result<_>>()?;
-                Form::Computed { exprs, schema, zone }
+                Form::Computed(list.iter().map(|(_, expr)| Program::new(expr, &env.context)).collect::<Result<_>>()?)
             }
         };
         Ok(Self { columns: columns.into(), used: inputs, is_momentary: binder.is_momentary, is_volatile, form })
@@ -102,8 +77,8 @@ impl RowExprs {
 
     pub fn evaluate(&self, env: &Env, rows: &Rows) -> Result<Rows> {
         let (mut fields, mut output) = (Vec::new(), RowsBuilder::default());
-        let (exprs, schema, zone) = match &self.form {
-            Form::Computed { exprs, schema, zone } => (exprs, schema, *zone),
+        let programs = match &self.form {
+            Form::Computed(programs) => programs,
             Form::Quick(exprs) => return quick::evaluate(env, exprs, rows),
             Form::Fields(indexes) => {
                 for row in rows.iter() {
@@ -113,20 +88,21 @@ impl RowExprs {
                 return Ok(output.finish());
             }
         };
-        let mut batch = BatchBuilder::new(
-            &self.used.iter().map(|input| input.column.clone()).collect::<Vec<_>>(),
-            zone,
-            rows.len(),
+        let mut builders = Vec::from_iter(
+            self.used.iter().map(|input| ColumnBuilder::new(input.column.ty, env.context.zone, rows.len())),
         );
         for row in rows.iter() {
             tuple::split(row, &mut fields)?;
-            batch.push(self.used.iter().map(|input| fields[input.index]))?;
+            builders.iter_mut().zip(&self.used).try_for_each(|(builder, input)| builder.push(fields[input.index]))?;
         }
-        let batch = batch.finish(schema.clone())?;
-        let encoder = |(expr, column): (&Arc<dyn PhysicalExpr>, &Column)| {
-            Encoder::new(&expr.evaluate(&batch).and_then(|value| value.into_array(rows.len())).sql()?, column.ty)
+        let arrays = builders.into_iter().map(ColumnBuilder::finish).collect::<Result<Vec<_>>>()?;
+        let array = |(id, _): &(usize, Type)| {
+            Some(Values::each(arrays[self.used.iter().position(|input| input.index == *id)?].clone()))
         };
-        let encoders = exprs.iter().zip(self.columns.iter()).map(encoder).collect::<Result<Vec<_>>>()?;
+        let encoder = |(program, column): (&Program, &Column)| {
+            Encoder::new(&program.run(program.inputs.iter().filter_map(array).collect(), rows.len())?, column.ty)
+        };
+        let encoders = programs.iter().zip(self.columns.iter()).map(encoder).collect::<Result<Vec<_>>>()?;
         columnar::encode_rows(&encoders, rows.len())
     }
 }

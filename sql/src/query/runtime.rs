@@ -7,7 +7,7 @@ use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::prelude::SessionConfig;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use millrace_types::{Error, Result};
@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::memory::Pool;
 use crate::error::ToSql;
-use crate::{STACK_BYTES, semantics};
+use crate::{STACK_BYTES, plan};
 
 pub struct Queries {
     /// Each statement starts from a copy.
@@ -43,14 +43,14 @@ impl Queries {
         *sort_reserve = (*sort_reserve).min(memory_bytes / 32 / options.execution.target_partitions);
         // Merging spilled runs holds a few batches of each, so a small pool needs small batches.
         options.execution.batch_size = ConfigNonZeroUsize::try_new((memory_bytes >> 16).clamp(256, 8192)).sql()?;
-        // The type labels in fields' metadata do not reach every step, and need not.
+        // Whether a column may be NULL is not worked out alike in every step, and need not be.
         options.execution.skip_physical_aggregate_schema_check = true;
-        options.sql_parser.enable_subquery_sort_elimination = false;
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(environment.build_arc().sql()?);
-        let mut state = builder.with_default_features().build();
-        for function in semantics::builtins() {
-            state.register_udf(function).sql()?;
-        }
+        let state = builder
+            .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
+            .with_window_functions(SessionStateDefaults::default_window_functions())
+            .with_optimizer_rules(plan::rules())
+            .build();
         let runtime = Builder::new_multi_thread()
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)
@@ -58,14 +58,6 @@ impl Queries {
             .build()
             .sql()?;
         Ok(Self { state, handle: runtime.handle().clone(), runtime: Some(runtime) })
-    }
-
-    pub fn has_function(&self, name: &str) -> bool {
-        let state = &self.state;
-        let is_registered = state.scalar_functions().contains_key(name)
-            || state.aggregate_functions().contains_key(name)
-            || state.window_functions().contains_key(name);
-        is_registered || matches!(name, "unnest" | "pg_sleep" | "pg_terminate_backend" | "pg_cancel_backend")
     }
 
     /// Dropping the future stops the work. A panic in it becomes an error.

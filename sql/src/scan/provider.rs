@@ -5,7 +5,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result as DfResult};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::utils::conjunction;
@@ -15,25 +14,23 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{TryStreamExt, stream};
+use millrace_types::Result;
 use millrace_types::time::Zone;
-use millrace_types::{Error, Result};
 
 use super::{Bounds, Chunk, OrderedRead, Projection, Source, Wait, keyed, plain};
-use crate::catalog::Topic;
 use crate::error::{ToSql, external};
 
 #[derive(Debug)]
 pub struct TopicTable {
     all: Projection,
     schema: SchemaRef,
-    /// None when the query is only being described.
-    source: Option<Arc<Source>>,
+    source: Arc<Source>,
 }
 
 impl TopicTable {
-    pub fn new(topic: Arc<Topic>, zone: Zone, source: Option<Source>) -> Self {
-        let all = Projection::new(topic.clone(), topic.schema.all_columns(), zone);
-        Self { schema: all.schema(), all, source: source.map(Arc::new) }
+    pub fn new(source: Source, zone: Zone) -> Self {
+        let all = Projection::new(source.topic.clone(), source.topic.schema.all_columns(), zone);
+        Self { schema: all.schema(), all, source: Arc::new(source) }
     }
 
     fn project(&self, indexes: &[usize]) -> Arc<Projection> {
@@ -48,7 +45,7 @@ impl TopicTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let source = self.source.clone().ok_or_else(|| Error::internal("a described query was run"))?;
+        let source = self.source.clone();
         let bounds = Bounds::of(filters);
         let Some((_, wait)) = source.at else {
             if source.topic.config.is_keyed() {
@@ -64,7 +61,7 @@ impl TopicTable {
         let projection = self.project(&indexes);
         let schema = projection.schema();
         let compile = |filter| session.create_physical_expr(filter, &DFSchema::try_from(schema.clone())?);
-        let filter = conjunction(filters.to_vec()).map(compile).transpose().sql()?;
+        let filter = conjunction(filters.to_vec()).map(crate::plan::guarded).map(compile).transpose().sql()?;
         let leaf = OrderedLeaf {
             schema: schema.clone(),
             source,
@@ -91,21 +88,11 @@ impl TableProvider for TopicTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
-        let is_ordered = self.source.as_ref().is_some_and(|source| source.at.is_some());
-        let needs_more = |expr: &Expr| {
-            Ok(matches!(
-                expr,
-                Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::OuterReferenceColumn(..)
-            ))
-        };
-        let support = |filter: &&Expr| {
-            Ok(match (filter.exists(needs_more)?, is_ordered) {
-                (true, _) => TableProviderFilterPushDown::Unsupported,
-                (false, true) => TableProviderFilterPushDown::Exact,
-                (false, false) => TableProviderFilterPushDown::Inexact,
-            })
-        };
-        filters.iter().map(support).collect()
+        let is_ordered = self.source.at.is_some();
+        Ok(vec![
+            if is_ordered { TableProviderFilterPushDown::Exact } else { TableProviderFilterPushDown::Inexact };
+            filters.len()
+        ])
     }
 
     async fn scan(

@@ -1,379 +1,403 @@
-//! Binding an expression: its columns, constants and subqueries.
+//! Binding an expression: each form of syntax becomes a call, a comparison or a choice.
 
-use std::ops::ControlFlow;
+use datafusion::logical_expr::Operator;
+use datafusion::sql::sqlparser::ast::{
+    self, AccessExpr, BinaryOperator, CeilFloorKind, DateTimeField, Ident, Subscript, TrimWhereField, UnaryOperator,
+};
+use millrace_types::{Error, Result, Scalar, SqlState, Type, array};
 
-use datafusion::sql::sqlparser::ast::{self, *};
-use millrace_types::time::Zone;
-use millrace_types::{Error, Result, SqlState, Type, utf8};
+use super::binder::refuse;
+use super::compare::with;
+use super::expr::{BOOL, INT4, UNKNOWN};
+use super::scope::ScopeColumn;
+use super::{Binder, Expr, Kind, Operand, internal};
+use crate::dialect::{normalize, normalize_name, resolve_type};
 
-use super::binder::{Binder, Relation, refuse};
-use super::hooks::Hook;
-use super::scope::{self, Scope, ScopeColumn, exact};
-use super::{Operand, Planner, Value};
-use crate::dialect::{Name, normalize, normalize_name, resolve_type};
-use crate::query::{Env, Input, Relations};
+const SESSION_WORDS: [&str; 6] =
+    ["current_schema", "current_role", "current_user", "session_user", "user", "current_catalog"];
 
-const MAX_DOUBLINGS: usize = 10;
-
-pub fn no_function(name: &Name) -> Error {
-    SqlState::UNDEFINED_FUNCTION.error(format!("function {name} does not exist"))
-}
-
-fn null() -> Expr {
-    Expr::value(ast::Value::Null)
-}
-
-fn take(expr: &mut Expr) -> Expr {
-    std::mem::replace(expr, null())
-}
-
-impl<'a> Binder<'a> {
-    /// A binder for expressions over one row, as in a CHECK or RETURNING. An input's field is named for its index.
-    pub fn over_row(env: &'a Env, relations: &Relations) -> Result<Self> {
-        let column = |input: &Input| ScopeColumn {
-            name: input.column.name.clone(),
-            expr: Expr::Identifier(exact(&input.index.to_string())),
-            is_hidden: input.is_hidden,
-        };
-        let (mut binder, mut scope) = (Self::new(env), Scope::default());
-        for (name, inputs) in relations {
-            scope.extend(Scope::of(name.clone(), inputs.iter().map(column).collect()))?;
+fn symbol(operator: &BinaryOperator) -> String {
+    match operator {
+        BinaryOperator::PGCustomBinaryOperator(parts) => {
+            parts.last().map(|last| last.replace("!=", "<>")).unwrap_or_default()
         }
-        binder.scopes.push(scope);
-        Ok(binder)
+        other => other.to_string(),
+    }
+}
+
+fn without_brackets(expr: &ast::Expr) -> &ast::Expr {
+    if let ast::Expr::Nested(inner) = expr { without_brackets(inner) } else { expr }
+}
+
+pub fn row(columns: Vec<ScopeColumn>) -> Expr {
+    let fields = columns.iter().map(|it| millrace_types::Column::new(&it.name, it.expr.ty)).collect();
+    let args: Vec<_> = columns.into_iter().flat_map(|column| [Expr::text(&column.name), column.expr]).collect();
+    Expr { fields: Some(fields), ..internal::call("row", args, Scalar::Record) }
+}
+
+/// All the fields of a record.
+pub fn fields(record: &Expr) -> Result<Vec<ScopeColumn>> {
+    let Some(fields) = record.fields.as_ref().filter(|_| !record.ty.is_array) else {
+        refuse(record.ty == Scalar::Record.into(), "a field of this record")?;
+        return Err(SqlState::WRONG_OBJECT_TYPE.error(format!("type {} is not composite", record.ty)));
+    };
+    let field = |(index, field): (usize, &millrace_types::Column)| {
+        ScopeColumn::new(
+            &field.name,
+            internal::call(
+                "field",
+                [record.clone(), Expr::int4(index as i32)],
+                if field.ty == UNKNOWN { Type::TEXT } else { field.ty },
+            ),
+        )
+    };
+    Ok(fields.iter().enumerate().map(field).collect())
+}
+
+impl Binder<'_> {
+    pub(super) fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Expr>> {
+        exprs.into_iter().map(|expr| self.expr(expr)).collect()
     }
 
-    /// Binds such a list, and gives the planner for it.
-    pub fn bind_row_list(
-        &mut self,
-        items: Vec<SelectItem>,
-        targets: &[Type],
-    ) -> Result<(Vec<(String, Expr)>, Planner)> {
-        let before = self.from_items;
-        let list = self.select_list(items, targets)?;
-        refuse(self.from_items > before, "a subquery in DEFAULT, CHECK, DO UPDATE or RETURNING")?;
-        Ok((list, Planner::new(self.env, self.take_hooks())))
+    pub(super) fn condition(&mut self, clause: &str, expr: &ast::Expr) -> Result<Expr> {
+        self.expr(expr).and_then(|expr| self.truth(clause, expr))
     }
 
-    pub(super) fn expr(&mut self, expr: &mut Expr) -> Result<()> {
-        expr.visit(&mut Rewriter { binder: self, query_depth: 0, frames: Vec::new(), doublings: 0 })
-            .break_value()
-            .map_or(Ok(()), Err)
+    /// An expression that must have a type of its own.
+    pub(super) fn typed(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        self.expr(expr).and_then(|expr| self.settle(expr, None))
     }
 
-    /// Binds an expression that takes `target` as its type if it has none.
-    pub(super) fn expr_as(&mut self, expr: &mut Expr, target: Option<&Type>) -> Result<()> {
-        let is_operand = Operand::recognize(expr)?.is_some();
-        self.expr(expr)?;
-        if let Some(target) = target.filter(|_| is_operand) {
-            self.wrap(expr, Hook::Coerce(*target));
+    fn call_on<'e>(&mut self, name: &str, args: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Expr> {
+        self.exprs(args).and_then(|args| self.call(name, args))
+    }
+
+    pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        use ast::Expr::*;
+        let mut truth = |inner, operator, value| Ok(self.condition("IS", inner)?.compared(operator, value));
+        match expr {
+            IsTrue(inner) => truth(inner, Operator::IsNotDistinctFrom, Expr::truth(true)),
+            IsFalse(inner) => truth(inner, Operator::IsNotDistinctFrom, Expr::truth(false)),
+            IsUnknown(inner) => truth(inner, Operator::IsNotDistinctFrom, Expr::null(BOOL)),
+            IsNotTrue(inner) => truth(inner, Operator::IsDistinctFrom, Expr::truth(true)),
+            IsNotFalse(inner) => truth(inner, Operator::IsDistinctFrom, Expr::truth(false)),
+            IsNotUnknown(inner) => truth(inner, Operator::IsDistinctFrom, Expr::null(BOOL)),
+            IsNull(inner) => self.is_null(inner, true),
+            IsNotNull(inner) => self.is_null(inner, false),
+            IsDistinctFrom(left, right) | IsNotDistinctFrom(left, right) => {
+                let operator = if matches!(expr, IsDistinctFrom(..)) {
+                    Operator::IsDistinctFrom
+                } else {
+                    Operator::IsNotDistinctFrom
+                };
+                let (left, right) = (self.expr(left)?, self.expr(right)?);
+                self.compare(operator, left, right)
+            }
+            Nested(inner) => self.expr(inner),
+            Identifier(name) => self.column(std::slice::from_ref(name)),
+            CompoundIdentifier(names) => self.column(names),
+            CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
+            QualifiedWildcard(name, _) => self.item_columns(&normalize_name(name)?.name).map(row),
+            Cast { kind: ast::CastKind::Cast | ast::CastKind::DoubleColon, expr, data_type, array, format: None } => {
+                let ty = resolve_type(data_type)?;
+                let ty = Type { is_array: ty.is_array || *array, ..ty };
+                let value = match without_brackets(expr) {
+                    Array(array) if ty.is_array => self.array(&array.elem, Some(ty.scalar.into()))?,
+                    other => self.expr(other)?,
+                };
+                self.written_cast(value, ty)
+            }
+            TypedString(typed) => {
+                let text = self.expr(&Value(typed.value.clone()))?;
+                self.written_cast(text, resolve_type(&typed.data_type)?)
+            }
+            UnaryOp { op: UnaryOperator::Not, expr } => Ok(self.condition("NOT", expr)?.negated_if(true)),
+            Value(_) | Interval(_) | UnaryOp { .. } | Function(_) if let Some(operand) = Operand::recognize(expr)? => {
+                self.operand(&operand)
+            }
+            UnaryOp { op, expr } => self.call_on(&op.to_string(), [&**expr]),
+            Function(function) => self.function(function),
+            BinaryOp { left, op: op @ (BinaryOperator::And | BinaryOperator::Or), right } => {
+                let (clause, kind) = if *op == BinaryOperator::And { ("AND", Kind::And) } else { ("OR", Kind::Or) };
+                Ok(Expr::joined(kind, [self.condition(clause, left)?, self.condition(clause, right)?]))
+            }
+            BinaryOp { left, op: BinaryOperator::Overlaps, right }
+                if let (Tuple(left), Tuple(right)) = (&**left, &**right) =>
+            {
+                self.call_on("overlaps", left.iter().chain(right))
+            }
+            BinaryOp { left, op, right } => {
+                let left = self.expr(left)?;
+                match (&**right, super::compare::comparison(&symbol(op))) {
+                    (Subquery(query), Some(operator)) if left.is_row() => self.compare_with_row(operator, left, query),
+                    _ => self.expr(right).and_then(|right| self.operator(&symbol(op), left, right)),
+                }
+            }
+            AnyOp { left, compare_op, right, .. } => self.quantified(&symbol(compare_op), false, left, right),
+            AllOp { left, compare_op, right } => self.quantified(&symbol(compare_op), true, left, right),
+            InSubquery { expr, subquery, negated } => {
+                let left = self.expr(expr)?;
+                Ok(self.over_subquery("=", false, left, subquery)?.negated_if(*negated))
+            }
+            InList { expr, list, negated } => {
+                let (needle, list) = (self.expr(expr)?, self.exprs(list)?);
+                Ok(self.in_list(needle, list)?.negated_if(*negated))
+            }
+            Between { expr, negated, low, high } => Ok(self.between(expr, low, high)?.negated_if(*negated)),
+            Like { negated, any, expr: text, pattern, escape_char }
+            | ILike { negated, any, expr: text, pattern, escape_char } => {
+                let symbol = format!(
+                    "{}~~{}",
+                    if *negated { "!" } else { "" },
+                    if matches!(expr, Like { .. }) { "" } else { "*" }
+                );
+                self.like(&symbol, *any, text, pattern, escape_char.clone().map(Value))
+            }
+            SimilarTo { negated, expr, pattern, escape_char } => {
+                let (text, escape) = (self.expr(expr)?, escape_char.clone().map(Value));
+                let pattern = self.call_on("similar_to_escape", [&**pattern].into_iter().chain(&escape))?;
+                self.call(if *negated { "!~" } else { "~" }, [text, pattern])
+            }
+            Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())
+            }
+            Exists { subquery, negated } => Ok(self.exists(subquery)?.negated_if(*negated)),
+            Subquery(query) => self.scalar_subquery(query),
+            Array(array) if array.named => self.array(&array.elem, None),
+            Tuple(values) => self.exprs(values).map(|values| self.row_of(values)),
+            Collate { expr, collation } => {
+                let is_known = ["C", "POSIX", "default", "ucs_basic", "C.utf8"]
+                    .contains(&normalize_name(collation)?.name.as_str());
+                refuse(!is_known, "a collation other than \"C\"").and_then(|()| self.expr(expr))
+            }
+            other => self.special_call(other),
         }
-        Ok(())
     }
 
-    /// A hook stands in the tree as an operator, since that is where DataFusion lets a planner see typed operands.
-    pub(super) fn hooked(&mut self, left: Expr, hook: Hook, right: Expr) -> Expr {
-        let next = self.hooks.len();
-        let op = BinaryOperator::Custom(self.hooks.entry(hook).or_insert(next).to_string());
-        Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
-    }
-
-    pub(super) fn wrap(&mut self, expr: &mut Expr, hook: Hook) {
-        *expr = self.hooked(take(expr), hook, null());
-    }
-
-    fn constant(&mut self, hook: Hook) -> Expr {
-        self.hooked(null(), hook, null())
-    }
-
-    fn operand(&mut self, operand: &Operand) -> Result<Option<Expr>> {
-        let Env { params, context, .. } = self.env;
-        self.is_momentary |= operand.is_momentary();
-        operand.infer(None, &mut self.env.inferred.lock());
-        let hook = match (operand, operand.own_type(params)?) {
-            (Operand::Null, _) => return Ok(None),
-            (_, Some(_)) => Hook::Constant(operand.value(Type::TEXT, params, context)?),
-            (_, None) => {
-                let text = operand
-                    .value(Type::TEXT, params, context)?
-                    .bytes
-                    .as_deref()
-                    .map(utf8)
-                    .transpose()?
-                    .map(str::to_owned);
-                Hook::Untyped { text, param: if let Operand::Param(index) = operand { Some(*index) } else { None } }
+    /// The functions that have a syntax of their own.
+    fn special_call(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        use ast::Expr::*;
+        const PLAIN: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
+        match expr {
+            AtTimeZone { timestamp, time_zone } => self.call_on("timezone", [&**time_zone, timestamp]),
+            Extract { field, expr, .. } => {
+                let (field, source) =
+                    (field.to_string().trim_matches(['\'', '"']).to_ascii_lowercase(), self.expr(expr)?);
+                self.call("extract", [Expr::text(&field), source])
             }
-        };
-        Ok(Some(self.constant(hook)))
-    }
-
-    fn text_argument(&self, expr: &Expr) -> Result<Option<String>> {
-        let operand = Operand::recognize(expr)?
-            .ok_or_else(|| Error::unsupported("an expression as this argument", "Give a constant or a parameter."))?;
-        let value =
-            operand.value_as(Type::TEXT, millrace_types::CastKind::Explicit, &self.env.params, &self.env.context)?;
-        value.bytes.as_deref().map(|bytes| utf8(bytes).map(str::to_owned)).transpose()
-    }
-
-    /// The functions that describe the session are constants of the statement.
-    fn session_function(&mut self, name: &str, arguments: &[&Expr]) -> Result<Option<Expr>> {
-        let arguments = match (name, arguments) {
-            ("current_setting", [_] | [_, _]) => {
-                arguments.iter().map(|argument| self.text_argument(argument)).collect::<Result<_>>()?
+            Ceil { expr, field: PLAIN } => self.call_on("ceil", [&**expr]),
+            Floor { expr, field: PLAIN } => self.call_on("floor", [&**expr]),
+            Position { expr, r#in } => self.call_on("position", [&**r#in, expr]),
+            Substring { expr, substring_from, substring_for, shorthand, .. } => {
+                let mut args =
+                    self.exprs([expr].into_iter().chain(substring_from).chain(substring_for).map(|arg| &**arg))?;
+                if substring_from.is_none() {
+                    args.insert(1, Expr::int4(1));
+                }
+                self.call(if *shorthand { "substr" } else { "substring" }, args)
             }
-            (_, []) => Vec::new(),
-            _ => return Ok(None),
-        };
-        let value: Option<Value> = super::functions::of_session(self.env, name, &arguments)?;
-        self.is_momentary |= value.is_some();
-        Ok(value.map(|value| self.constant(Hook::Constant(value))))
+            Trim { expr, trim_where, trim_what, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    _ => "btrim",
+                };
+                self.call_on(
+                    name,
+                    [&**expr].into_iter().chain(trim_what.as_deref()).chain(trim_characters.iter().flatten()),
+                )
+            }
+            Overlay { expr, overlay_what, overlay_from, overlay_for } => self.call_on(
+                "overlay",
+                [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(|arg| &**arg),
+            ),
+            other => {
+                Err(Error::unsupported(format!("the expression {:.100}", other.to_string()), "Write it another way."))
+            }
+        }
     }
 
     fn column(&mut self, names: &[Ident]) -> Result<Expr> {
-        let found = self.find_column(names)?;
-        if let Some((_, index)) = self.tombstone_columns.iter().find(|(deleted, _)| *deleted == found)
-            && let (_, Relation::Topic(_, Some(at))) = &mut self.relations[*index]
-        {
-            at.shows_tombstones = true;
-        }
-        Ok(found)
-    }
-
-    fn find_column(&mut self, names: &[Ident]) -> Result<Expr> {
+        let (name, item) = (names.last().map(normalize).unwrap_or_default(), names.iter().nth_back(1).map(normalize));
         let missing = |name: String| SqlState::UNDEFINED_COLUMN.error(format!("column {name} does not exist"));
-        let (name, qualifiers) =
-            names.split_last().map(|(name, qualifiers)| (normalize(name), qualifiers)).unwrap_or_default();
-        if let Some(relation) = qualifiers.last().map(normalize) {
-            let found = scope::find(self.relation(&relation)?, &name)?;
-            return found.map(|column| column.expr.clone()).ok_or_else(|| missing(format!("{relation}.{name}")));
+        match (self.find_column(item.as_deref(), &name)?, item) {
+            (Some(column), _) => Ok(column),
+            (None, Some(item)) => Err(missing(format!("{item}.{name}"))),
+            _ if self.item(&name).is_ok() => self.item_columns(&name).map(row),
+            _ if SESSION_WORDS.contains(&name.as_str()) => self.call(&name, []),
+            _ => Err(missing(format!("\"{name}\""))),
         }
-        for scope in self.scopes.iter().rev() {
-            if let Some(column) = scope::find(&scope.columns, &name)? {
-                return Ok(column.expr.clone());
+    }
+
+    /// What `item.*` stands for.
+    pub(super) fn item_columns(&mut self, item: &str) -> Result<Vec<ScopeColumn>> {
+        let (level, columns) = self.item(item).map(|(level, columns)| (level, columns.to_vec()))?;
+        Ok(self.use_visible(level, columns))
+    }
+
+    pub(super) fn use_visible(&mut self, level: usize, columns: Vec<ScopeColumn>) -> Vec<ScopeColumn> {
+        let visible = columns.into_iter().filter(|column| !column.is_hidden);
+        visible.map(|column| ScopeColumn { expr: self.use_column(level, column.expr), ..column }).collect()
+    }
+
+    /// Its untyped fields stay so, for a comparison to type.
+    pub(super) fn row_of(&mut self, values: Vec<Expr>) -> Expr {
+        row(values
+            .into_iter()
+            .enumerate()
+            .map(|(index, value)| ScopeColumn::new(format!("f{}", index + 1), value))
+            .collect())
+    }
+
+    fn is_null(&mut self, expr: &ast::Expr, is_null: bool) -> Result<Expr> {
+        let value = self.typed(expr)?;
+        Ok(match value.ty == Scalar::Record.into() {
+            true => internal::call("all_null", [value, Expr::truth(is_null)], BOOL),
+            false => value.test_null().negated_if(!is_null),
+        })
+    }
+
+    fn access(&mut self, root: &ast::Expr, mut chain: &[AccessExpr]) -> Result<Expr> {
+        // sqlparser reads `t.a[1]` as a path that starts at `t`.
+        let mut value = match root {
+            ast::Expr::Identifier(first) => {
+                let mut names = vec![first.clone()];
+                while let [AccessExpr::Dot(ast::Expr::Identifier(name)), rest @ ..] = chain {
+                    names.push(name.clone());
+                    chain = rest;
+                }
+                self.column(&names)?
             }
-        }
-        refuse(self.relation(&name).is_ok(), "a whole row as a value")?;
-        let keyword = if matches!(name.as_str(), "current_schema" | "current_role") {
-            self.session_function(&name, &[])?
-        } else {
-            None
+            other => self.typed(other)?,
         };
-        keyword.ok_or_else(|| missing(format!("\"{name}\"")))
-    }
-}
-
-struct Rewriter<'b, 'a> {
-    binder: &'b mut Binder<'a>,
-    /// Above zero inside a subquery, which the binder has already been through.
-    query_depth: usize,
-    /// Window frames, set aside because DataFusion wants their numbers as they were written.
-    frames: Vec<Option<WindowFrame>>,
-    /// How many of the enclosing expressions [`is_doubled`].
-    doublings: usize,
-}
-
-fn arguments(function: &mut Function) -> Result<Vec<&mut Expr>> {
-    let FunctionArguments::List(list) = &mut function.args else { return Ok(Vec::new()) };
-    let arguments = list.args.iter_mut().filter_map(|argument| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(Ok(expr)),
-        FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => None,
-        _ => Some(Err(Error::unsupported("a named or whole-row argument", "Pass plain values, in order."))),
-    });
-    arguments.collect()
-}
-
-impl Rewriter<'_, '_> {
-    fn before_children(&mut self, expr: &mut Expr) -> Result<()> {
-        if let Some(operand) = Operand::recognize(expr)? {
-            *expr = self.binder.operand(&operand)?.unwrap_or_else(null);
-            return Ok(());
-        }
-        if is_doubled(expr) {
-            flatten_coalesce(expr);
-            self.doublings += 1;
-            if self.doublings > MAX_DOUBLINGS {
-                let message = format!("COALESCE and BETWEEN are nested more than {MAX_DOUBLINGS} levels deep");
-                return Err(SqlState::TOO_COMPLEX.error(message));
-            }
-        }
-        match expr {
-            Expr::Function(function) => {
-                let name = normalize_name(&function.name)?;
-                if name.schema.as_ref().is_some_and(|schema| schema != "pg_catalog") {
-                    return Err(no_function(&name));
+        for step in chain {
+            value = match step {
+                AccessExpr::Subscript(subscript) => self.subscript(value, subscript)?,
+                AccessExpr::Dot(ast::Expr::Identifier(name)) => {
+                    let (name, fields) = (normalize(name), fields(&value)?);
+                    let missing = || {
+                        SqlState::UNDEFINED_COLUMN
+                            .error(format!("could not identify column \"{name}\" in record data type"))
+                    };
+                    fields.into_iter().find(|field| field.name == name).ok_or_else(missing)?.expr
                 }
-                // DataFusion's read another language of patterns, and would give wrong answers in silence.
-                let has_pattern = matches!(name.name.as_str(), "to_char" | "to_date" | "to_timestamp")
-                    && arguments(function)?.len() > 1;
-                refuse(has_pattern, &format!("{name} with a pattern"))?;
-                refuse(name.name == "set_config", "set_config anywhere but in a select list with no FROM")?;
-                function.name = ObjectName::from(vec![exact(&name.name)]);
-                self.binder.shape.aggregates |= function.over.is_none()
-                    && self.binder.env.database.queries.state.aggregate_functions().contains_key(&name.name);
-                self.binder.shape.may_reorder |= function.over.is_some();
-                self.binder.shape.has_windows |= function.over.is_some();
-                let given = arguments(function)?;
-                match self.binder.session_function(&name.name, &given.iter().map(|expr| &**expr).collect::<Vec<_>>())? {
-                    Some(constant) => *expr = constant,
-                    None if !self.binder.env.database.queries.has_function(&name.name) => {
-                        return Err(no_function(&name));
-                    }
-                    None => self.frames.push(window(function).and_then(|window| window.window_frame.take())),
-                }
-            }
-            // sqlparser reads `t.a[1]` as a path that starts at `t`.
-            Expr::CompoundFieldAccess { root, access_chain } => {
-                if let Expr::Identifier(first) = &**root {
-                    let mut names = vec![first.clone()];
-                    while let Some(AccessExpr::Dot(Expr::Identifier(name))) = access_chain.first() {
-                        names.push(name.clone());
-                        access_chain.remove(0);
-                    }
-                    **root = Expr::Nested(Box::new(Expr::CompoundIdentifier(names)));
-                }
-                refuse(
-                    access_chain.iter().any(|access| matches!(access, AccessExpr::Dot(_))),
-                    "a field of a composite value",
-                )?;
-            }
-            Expr::AtTimeZone { timestamp, time_zone } => {
-                let name = self.binder.text_argument(time_zone)?.unwrap_or_else(|| "UTC".into());
-                let unknown =
-                    || SqlState::INVALID_PARAMETER_VALUE.error(format!("time zone \"{name}\" not recognized"));
-                let zone = Zone::from_name(&name.to_ascii_lowercase()).ok_or_else(unknown)?;
-                *expr = self.binder.hooked(take(timestamp), Hook::AtZone(zone), null());
-            }
-            Expr::Collate { collation, .. } => {
-                let name = normalize_name(collation)?.name;
-                refuse(
-                    !["C", "POSIX", "default", "ucs_basic"].contains(&name.as_str()),
-                    "a collation other than \"C\"",
-                )?;
-            }
-            Expr::SimilarTo { .. } => refuse(true, "SIMILAR TO")?,
-            Expr::Cast { kind: CastKind::TryCast | CastKind::SafeCast, .. } | Expr::Convert { .. } => {
-                refuse(true, "this form of cast")?
-            }
-            _ => {}
+                AccessExpr::Dot(_) => return Err(Error::unsupported("this kind of field", "Give its name.")),
+            };
         }
-        Ok(())
+        Ok(value)
     }
 
-    fn after_children(&mut self, expr: &mut Expr) -> Result<()> {
-        self.doublings -= usize::from(is_doubled(expr));
-        let binder = &mut *self.binder;
-        match expr {
-            Expr::Identifier(name) => *expr = binder.column(std::slice::from_ref(name))?,
-            Expr::CompoundIdentifier(names) => *expr = binder.column(names)?,
-            Expr::Collate { expr: inner, .. } => *expr = take(inner),
-            Expr::Cast { expr: inner, data_type, array, .. } => {
-                let ty = resolve_type(data_type)?;
-                *expr = binder.hooked(take(inner), Hook::Cast(Type { is_array: ty.is_array || *array, ..ty }), null());
+    fn subscript(&mut self, value: Expr, subscript: &Subscript) -> Result<Expr> {
+        let element = value.ty.is_array.then_some(value.ty.scalar).or(value.ty.scalar.vector_of());
+        let mut index = |expr: Option<&ast::Expr>, otherwise| match expr {
+            Some(expr) => self.expr(expr).and_then(|index| self.argument_of("an array subscript", index, INT4)),
+            None => Ok(Expr::int4(otherwise)),
+        };
+        let (name, indexes, ty) = match (subscript, element) {
+            (Subscript::Index { index: at }, Some(element)) => ("element", vec![index(Some(at), 0)?], element.into()),
+            (Subscript::Slice { lower_bound, upper_bound, stride: None }, Some(element)) => (
+                "slice",
+                vec![index(lower_bound.as_ref(), 0)?, index(upper_bound.as_ref(), i32::MAX)?],
+                Type::array_of(element),
+            ),
+            (Subscript::Index { index }, None) if value.ty == Scalar::Jsonb.into() => {
+                let step = self.typed(index).and_then(|step| self.cast(step, Type::TEXT))?;
+                return self.call("#>", [value, internal::call("array", [step], Type::array_of(Scalar::Text))]);
             }
-            Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. }
-                if !matches!(**right, Expr::Subquery(_)) =>
-            {
-                *expr = binder.hooked(take(left), Hook::InArray { negated: false }, take(right));
+            _ => {
+                return Err(SqlState::DATATYPE_MISMATCH
+                    .error(format!("cannot subscript type {} because it does not support subscripting", value.ty)));
             }
-            Expr::AllOp { left, compare_op: BinaryOperator::NotEq, right } if !matches!(**right, Expr::Subquery(_)) => {
-                *expr = binder.hooked(take(left), Hook::InArray { negated: true }, take(right));
-            }
-            Expr::Function(function) => {
-                if let (Some(frame), Some(window)) = (self.frames.pop(), window(function)) {
-                    window.window_frame = frame;
-                }
-                match function.name.to_string().trim_matches('"') {
-                    name @ ("sum" | "avg") => {
-                        let hook = Hook::Summand { is_total: name == "sum" };
-                        arguments(function)?.into_iter().for_each(|argument| binder.wrap(argument, hook.clone()));
-                    }
-                    "unnest" => {}
-                    "generate_series" => {
-                        // DataFusion's makes an array, where Postgres's makes rows.
-                        let mut unnest = function.clone();
-                        unnest.name = ObjectName::from(vec![exact("unnest")]);
-                        if let FunctionArguments::List(list) = &mut unnest.args {
-                            list.args = vec![FunctionArg::Unnamed(FunctionArgExpr::Expr(take(expr)))];
-                        }
-                        *expr = Expr::Function(unnest);
-                    }
-                    _ => binder.wrap(expr, Hook::Unify),
-                }
-            }
-            Expr::InList { .. } | Expr::Between { .. } | Expr::Case { .. } | Expr::Array(_) => {
-                binder.wrap(expr, Hook::Unify)
-            }
-            Expr::IsDistinctFrom(..) | Expr::IsNotDistinctFrom(..) | Expr::Substring { .. } => {
-                binder.wrap(expr, Hook::Unify)
-            }
-            Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } => {
-                *expr = binder.hooked(take(inner), Hook::Negate, null())
-            }
-            _ => {}
-        }
-        Ok(())
+        };
+        let shape = value.like(Kind::Call(internal::function(name)), []);
+        Ok(Expr { args: [value].into_iter().chain(indexes).collect(), ty, ..shape })
     }
-}
 
-/// DataFusion rewrites these with two copies of an operand, so nesting them costs exponential time and memory.
-fn is_doubled(expr: &Expr) -> bool {
-    matches!(expr, Expr::Between { .. }) || ["coalesce", "ifnull", "nvl", "nvl2"].iter().any(|name| is_call(expr, name))
-}
+    fn array(&mut self, items: &[ast::Expr], element: Option<Type>) -> Result<Expr> {
+        let mut items = self.exprs(items)?;
+        if let Some(element) = element {
+            items = items
+                .into_iter()
+                .map(|item| self.cast(item, super::coerce::computed(element)))
+                .collect::<Result<_>>()?;
+        } else if items.is_empty() {
+            return Err(SqlState::INDETERMINATE_DATATYPE.error("cannot determine type of empty array"));
+        }
+        let (items, one) = self.unify("ARRAY", items)?;
+        if one.ty.is_array {
+            return Err(array::other_shape());
+        }
+        let ty = Type::array_of(element.map_or(one.ty, super::coerce::computed).scalar);
+        Ok(Expr { ty, ..one.like(Kind::Call(internal::function("array")), items) })
+    }
 
-fn is_call(expr: &Expr, name: &str) -> bool {
-    matches!(expr, Expr::Function(function) if normalize_name(&function.name).is_ok_and(|called| called.name == name))
-}
-
-/// `coalesce(coalesce(a, b), c)` is `coalesce(a, b, c)`.
-fn flatten_coalesce(expr: &mut Expr) {
-    fn arguments(expr: &mut Expr) -> Option<&mut Vec<FunctionArg>> {
-        let is_coalesce = is_call(expr, "coalesce");
-        if let Expr::Function(Function { args: FunctionArguments::List(list), .. }) = expr {
-            is_coalesce.then_some(&mut list.args)
-        } else {
-            None
+    fn between(&mut self, value: &ast::Expr, low: &ast::Expr, high: &ast::Expr) -> Result<Expr> {
+        let (low, is_symmetric) = if let ast::Expr::Prior(low) = low { (&**low, true) } else { (low, false) };
+        let (value, low, high) = (self.expr(value)?, self.expr(low)?, self.expr(high)?);
+        let mut within = |value: &Expr, low: &Expr, high: &Expr| {
+            let above = self.compare(Operator::GtEq, value.clone(), low.clone())?;
+            Ok(Expr::joined(Kind::And, [above, self.compare(Operator::LtEq, value.clone(), high.clone())?]))
+        };
+        match is_symmetric {
+            true => with(vec![value, low, high], |it| {
+                Ok(Expr::joined(Kind::Or, [within(&it[0], &it[1], &it[2])?, within(&it[0], &it[2], &it[1])?]))
+            }),
+            false => with(vec![value], |value| within(&value[0], &low, &high)),
         }
     }
-    let Some(outer) = arguments(expr) else { return };
-    for mut argument in std::mem::take(outer) {
-        if let FunctionArg::Unnamed(FunctionArgExpr::Expr(inner)) = &mut argument {
-            flatten_coalesce(inner);
-            if let Some(inner) = arguments(inner) {
-                outer.append(inner);
-                continue;
+
+    fn quantified(&mut self, symbol: &str, is_all: bool, left: &ast::Expr, right: &ast::Expr) -> Result<Expr> {
+        let left = self.expr(left)?;
+        match without_brackets(right) {
+            ast::Expr::Subquery(query) => self.over_subquery(symbol, is_all, left, query),
+            array => self.expr(array).and_then(|array| self.over_array(symbol, is_all, left, array)),
+        }
+    }
+
+    fn like(
+        &mut self,
+        symbol: &str,
+        is_any: bool,
+        text: &ast::Expr,
+        pattern: &ast::Expr,
+        escape: Option<ast::Expr>,
+    ) -> Result<Expr> {
+        match (pattern, escape) {
+            (right, None) if is_any => self.quantified(symbol, false, text, right),
+            (_, None) => self.call_on(symbol, [text, pattern]),
+            (_, Some(escape)) => {
+                let args = [self.expr(text)?, self.call_on("like_escape", [pattern, &escape])?];
+                self.call(symbol, args)
             }
         }
-        outer.push(argument);
-    }
-}
-
-fn window(function: &mut Function) -> Option<&mut WindowSpec> {
-    if let Some(WindowType::WindowSpec(window)) = &mut function.over { Some(window) } else { None }
-}
-
-fn flow(result: Result<()>) -> ControlFlow<Error> {
-    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
-}
-
-impl VisitorMut for Rewriter<'_, '_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        self.query_depth += 1;
-        self.binder.shape.may_reorder = true;
-        flow(if self.query_depth == 1 { self.binder.query(query, &[], None).map(drop) } else { Ok(()) })
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-        self.query_depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(if self.query_depth == 0 { self.before_children(expr) } else { Ok(()) })
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(if self.query_depth == 0 { self.after_children(expr) } else { Ok(()) })
+    fn case(
+        &mut self,
+        subject: Option<&ast::Expr>,
+        arms: &[ast::CaseWhen],
+        otherwise: Option<&ast::Expr>,
+    ) -> Result<Expr> {
+        let subject = subject.map(|subject| self.typed(subject)).transpose()?;
+        let conditions = self.exprs(arms.iter().map(|arm| &arm.condition))?;
+        let mut results = self.exprs(arms.iter().map(|arm| &arm.result))?;
+        results.insert(0, otherwise.map_or(Ok(Expr::untyped(None)), |expr| self.expr(expr))?);
+        refuse(
+            conditions.iter().chain(&results).any(|part| part.has(&Expr::returns_set)),
+            "a set-returning function in CASE",
+        )?;
+        let (mut results, one) = self.unify("CASE", results)?;
+        with(Vec::from_iter(subject), |subject| {
+            let (otherwise, mut args) = (results.remove(0), Vec::new());
+            for (condition, result) in conditions.into_iter().zip(results) {
+                let condition = match subject.first() {
+                    Some(subject) => self.compare(Operator::Eq, subject.clone(), condition)?,
+                    None => self.truth("CASE/WHEN", condition)?,
+                };
+                args.extend([condition, result]);
+            }
+            args.push(otherwise);
+            Ok(one.like(Kind::Case, args))
+        })
     }
 }

@@ -1,30 +1,27 @@
-//! Binding a FROM clause: relations, aliases and joins.
+//! Binding a FROM clause: its items, aliases and joins.
 
-use datafusion::sql::sqlparser::ast::*;
-use millrace_types::{Column, Error, Result, SqlState};
+use datafusion::logical_expr::Operator;
+use datafusion::sql::sqlparser::ast::{
+    FunctionArg, Join, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableWithJoins,
+};
+use millrace_types::{Error, Result, Scalar, SqlState};
 
-use super::binder::{Binder, Output, Relation, refuse};
-use super::expression::no_function;
-use super::hooks::Hook;
-use super::scope::{self, Scope, ScopeColumn, exact};
-use crate::catalog::{Binding, Catalog, ColumnRef};
-use crate::dialect::{self, At, Name, normalize, normalize_name};
-use crate::query::Input;
+use super::binder::{Clause, refuse};
+use super::query::{Order, Promise, Rows};
+use super::scope::{self, Scope, ScopeColumn};
+use super::{Binder, Expr, JoinKind, Kind, Rel};
+use crate::dialect::{At, normalize, normalize_name};
 
-/// A relation's columns as the user names them and as DataFusion does, and whether each is hidden.
-type Columns = Vec<(Output, bool)>;
-
-fn same_name(name: &str) -> Output {
-    Output { name: name.into(), internal: name.into() }
-}
-
-fn visible(outputs: impl IntoIterator<Item = Output>) -> Columns {
-    outputs.into_iter().map(|output| (output, false)).collect()
+struct Item {
+    rel: Rel,
+    scope: Scope,
+    order: Order,
 }
 
 /// Applies an alias's list of column names.
-pub fn rename<'a>(names: impl Iterator<Item = &'a mut String>, alias: &TableAlias) -> Result<()> {
-    let renamed = names.zip(&alias.columns).map(|(name, column)| *name = normalize(&column.name)).count();
+pub fn rename(columns: &mut [ScopeColumn], alias: &TableAlias) -> Result<()> {
+    let visible = columns.iter_mut().filter(|column| !column.is_hidden);
+    let renamed = visible.zip(&alias.columns).map(|(column, given)| column.name = normalize(&given.name)).count();
     if renamed < alias.columns.len() {
         let (name, given) = (normalize(&alias.name), alias.columns.len());
         return Err(SqlState::INVALID_COLUMN_REFERENCE
@@ -33,172 +30,152 @@ pub fn rename<'a>(names: impl Iterator<Item = &'a mut String>, alias: &TableAlia
     refuse(alias.at.is_some() || alias.columns.iter().any(|column| column.data_type.is_some()), "this form of alias")
 }
 
-#[derive(Default)]
-pub(super) struct Views {
-    /// As the view that is being expanded sees it.
-    catalog: Option<Catalog>,
-    /// The outermost query's relations, each under its internal name.
-    named: Vec<(Ident, Name)>,
+/// A join keeps the order of an `AT` read, and that of sets made from rows that have one. Any other is only a hint.
+fn joined_order(mut left: Order, right: Order, is_expansion: bool) -> Order {
+    if right.is_replay && !left.is_replay {
+        return joined_order(right, left, false);
+    }
+    left.keys.extend(right.keys);
+    match (is_expansion, left.is_replay) {
+        (true, _) => {}
+        (_, true) => left.disturb(),
+        _ => left.promise = Promise::Loose,
+    }
+    left
+}
+
+fn is_expansion(rel: &Rel) -> bool {
+    matches!(rel, Rel::Unnest { input, .. } if **input == Rel::Unit) && !rel.free().is_empty()
 }
 
 impl Binder<'_> {
-    /// What the names in a new view's query stand for.
-    pub fn bindings(mut self, query: &Query) -> Result<Vec<Binding>> {
-        let (mut query, mut bindings) = (query.clone(), Vec::<Binding>::new());
-        self.query(&mut query, &[], None)?;
-        for (internal, name) in &self.views.named {
-            let relation = self.env.catalog.find(name);
-            let slots = relation.into_iter().flat_map(|it| it.schema.slots.iter().enumerate());
-            let columns = slots.filter(|(_, it)| !it.is_dropped).map(|(slot, it)| (it.name.clone(), slot)).collect();
-            let index = bindings.iter().position(|it| it.name == *name).unwrap_or_else(|| {
-                let relation = relation.map(|it| it.oid());
-                bindings.push(Binding { name: name.clone(), relation, columns, used: Vec::new() });
-                bindings.len() - 1
-            });
-            _ = visit_expressions(&query, |expr| {
-                if let Expr::CompoundIdentifier(parts) = expr
-                    && parts[0] == *internal
-                {
-                    bindings[index].used.extend(relation.and_then(|it| it.schema.find(&parts[1].value)?.slot()));
-                }
-                std::ops::ControlFlow::<()>::Continue(())
-            });
-        }
-        Ok(bindings)
-    }
-
-    /// Puts a view's query in its place, and returns its columns.
-    fn expand(&mut self, factor: &mut TableFactor) -> Result<Option<(Name, Columns)>> {
-        let TableFactor::Table { name, alias, args: None, sample: None, .. } = factor else { return Ok(None) };
-        let (name, catalog) = (normalize_name(name)?, self.views.catalog.as_ref().unwrap_or(&self.env.catalog));
-        let is_common = name.schema.is_none() && self.common_tables.iter().any(|table| table.name == name.name);
-        let Some(topic) = catalog.find(&name).filter(|_| !is_common).cloned() else { return Ok(None) };
-        let Some(view) = &topic.schema.view else { return Ok(None) };
-        let names: Vec<String> = match catalog.binding(&name).filter(|_| self.views.catalog.is_some()) {
-            Some(binding) => binding.columns.iter().map(|(name, _)| name.clone()).collect(),
-            None => topic.schema.slots.iter().map(|column| column.name.clone()).collect(),
-        };
-        let mut subquery = dialect::parse_query(&view.sql, self.env.context.max_nesting)?;
-        let outer = self.views.catalog.replace(self.env.catalog.under(&view.names));
-        let around = (std::mem::take(&mut self.scopes), std::mem::take(&mut self.common_tables));
-        let outputs = self.query(&mut subquery, &[], None)?;
-        (self.views.catalog, (self.scopes, self.common_tables)) = (outer, around);
-        *factor = TableFactor::Derived { lateral: false, subquery, alias: alias.take(), sample: None };
-        Ok(Some((name, visible(outputs.into_iter().zip(names).map(|(output, name)| Output { name, ..output })))))
-    }
-
     /// Fills the innermost scope, which LATERAL items see as it grows.
-    pub(super) fn from(&mut self, items: &mut [TableWithJoins]) -> Result<()> {
+    pub(super) fn from(&mut self, items: &[TableWithJoins]) -> Result<Rel> {
+        let mut all: Option<(Rel, Order)> = None;
         for item in items {
-            let scope = self.joined(item)?;
-            self.scopes.last_mut().expect("a select has pushed its scope").extend(scope)?;
+            let Item { rel, scope, order } = self.joined(item)?;
+            self.level().scope.extend(scope)?;
+            all = Some(match all {
+                None => (rel, order),
+                Some((left, earlier)) => {
+                    let order = joined_order(earlier, order, is_expansion(&rel));
+                    (left.join(JoinKind::Inner, rel, Expr::truth(true)), order)
+                }
+            });
         }
-        Ok(())
+        let (rel, order) = all.unwrap_or((Rel::Unit, Order::natural([])));
+        self.level().order = order;
+        Ok(rel)
     }
 
-    /// Runs `bind` with `scope` as the innermost one.
-    fn within<T>(&mut self, scope: &mut Scope, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.scopes.push(std::mem::take(scope));
-        let bound = bind(self)?;
-        *scope = self.scopes.pop().unwrap_or_default();
-        Ok(bound)
+    fn joined(&mut self, item: &TableWithJoins) -> Result<Item> {
+        let first = self.factor(&item.relation)?;
+        item.joins.iter().try_fold(first, |left, join| self.join(left, join))
     }
 
-    fn joined(&mut self, item: &mut TableWithJoins) -> Result<Scope> {
-        let mut scope = self.factor(&mut item.relation)?;
-        for join in &mut item.joins {
-            let right = self.within(&mut scope, |binder| binder.factor(&mut join.relation))?;
-            use JoinOperator::*;
-            let (constraint, keeps_left, keeps_right) = match &mut join.join_operator {
-                Join(constraint) | Inner(constraint) | Left(constraint) | LeftOuter(constraint) => {
-                    (constraint, true, false)
-                }
-                Right(constraint) | RightOuter(constraint) => (constraint, false, true),
-                FullOuter(constraint) => (constraint, true, true),
-                CrossJoin(JoinConstraint::None) => {
-                    scope.extend(right)?;
-                    continue;
-                }
-                _ => return Err(Error::unsupported("this kind of join", "Use an inner, outer or cross join.")),
-            };
-            let shared: Vec<String> = match constraint {
-                JoinConstraint::On(condition) => {
-                    scope.extend(right)?;
-                    self.within(&mut scope, |binder| binder.expr(condition))?;
-                    continue;
-                }
-                JoinConstraint::Using(names) => {
-                    names.iter().map(|name| Ok(normalize_name(name)?.name)).collect::<Result<_>>()?
-                }
-                JoinConstraint::Natural => {
-                    let on_right =
-                        |name: &String| right.columns.iter().any(|column| !column.is_hidden && column.name == *name);
-                    scope
-                        .columns
-                        .iter()
-                        .filter(|column| !column.is_hidden)
-                        .map(|column| column.name.clone())
-                        .filter(on_right)
-                        .collect()
-                }
-                JoinConstraint::None => return Err(SqlState::SYNTAX_ERROR.error("a join needs ON, USING or NATURAL")),
-            };
-            *constraint = JoinConstraint::On(self.merge(&mut scope, right, &shared, (keeps_left, keeps_right))?);
+    fn join(&mut self, Item { rel, mut scope, order }: Item, join: &Join) -> Result<Item> {
+        use JoinOperator::*;
+        let (constraint, keeps) = match &join.join_operator {
+            Join(constraint) | Inner(constraint) | CrossJoin(constraint @ JoinConstraint::None) => {
+                (constraint, (false, false))
+            }
+            Left(constraint) | LeftOuter(constraint) => (constraint, (true, false)),
+            Right(constraint) | RightOuter(constraint) => (constraint, (false, true)),
+            FullOuter(constraint) => (constraint, (true, true)),
+            _ => return Err(Error::unsupported("this kind of join", "Use an inner, outer or cross join.")),
+        };
+        let mut beside = self.level().scope.clone();
+        beside.extend(scope.clone())?;
+        let right = self.in_scope(beside, |binder| binder.factor(&join.relation))?;
+        if keeps.1 && right.rel.free().keys().any(|id| rel.outputs().contains(id)) {
+            return Err(SqlState::INVALID_COLUMN_REFERENCE
+                .error("the combining JOIN type must be INNER or LEFT for a LATERAL reference"));
         }
-        Ok(scope)
+        let on = match constraint {
+            JoinConstraint::On(condition) => {
+                scope.extend(right.scope)?;
+                self.in_scope(scope.clone(), |binder| binder.condition("JOIN/ON", condition))?
+            }
+            JoinConstraint::Using(names) => {
+                let shared: Vec<_> = names.iter().map(|name| Ok(normalize_name(name)?.name)).collect::<Result<_>>()?;
+                self.merge(&mut scope, right.scope, &shared, keeps)?
+            }
+            JoinConstraint::Natural => {
+                let visible = |scope: &Scope| {
+                    Vec::from_iter(scope.columns.iter().filter(|it| !it.is_hidden).map(|it| it.name.clone()))
+                };
+                let (mut shared, on_right) = (visible(&scope), visible(&right.scope));
+                shared.retain(|name| on_right.contains(name));
+                self.merge(&mut scope, right.scope, &shared, keeps)?
+            }
+            JoinConstraint::None if matches!(join.join_operator, CrossJoin(_)) => {
+                self.merge(&mut scope, right.scope, &[], keeps)?
+            }
+            JoinConstraint::None => return Err(SqlState::SYNTAX_ERROR.error("a join needs ON, USING or NATURAL")),
+        };
+        let order = joined_order(order, right.order, !keeps.0 && is_expansion(&right.rel));
+        let rel = match keeps {
+            (false, false) => rel.join(JoinKind::Inner, right.rel, on),
+            (true, false) => rel.join(JoinKind::Left, right.rel, on),
+            (false, true) => right.rel.join(JoinKind::Left, rel, on),
+            (true, true) => rel.join(JoinKind::Full, right.rel, on),
+        };
+        Ok(Item { rel, scope, order })
     }
 
     /// Joins two scopes on the columns that they share, which come first and once, and returns the condition.
     fn merge(&mut self, scope: &mut Scope, right: Scope, shared: &[String], keeps: (bool, bool)) -> Result<Expr> {
-        let (mut merged, mut condition) = (Vec::new(), Expr::value(Value::Boolean(true)));
+        let (mut merged, mut conditions, level) = (Vec::new(), Vec::new(), self.levels.len() - 1);
         for name in shared {
-            let side = |columns, side| {
+            let mut side = |columns, side| {
                 let missing = || {
                     SqlState::UNDEFINED_COLUMN
                         .error(format!("column \"{name}\" specified in USING clause does not exist in {side} table"))
                 };
-                Ok::<_, Error>(Box::new(scope::find(columns, name)?.ok_or_else(missing)?.expr.clone()))
+                Ok::<_, Error>(self.use_column(level, scope::find(columns, name)?.ok_or_else(missing)?.expr.clone()))
             };
             let (left, right) = (side(&scope.columns, "left")?, side(&right.columns, "right")?);
-            let equal = Expr::BinaryOp { left: left.clone(), op: BinaryOperator::Eq, right: right.clone() };
-            condition = Expr::BinaryOp { left: Box::new(condition), op: BinaryOperator::And, right: Box::new(equal) };
-            let expr = match keeps {
-                (true, true) => self.hooked(*left, Hook::Coalesce, *right),
-                (true, false) => *left,
-                _ => *right,
-            };
-            merged.push(ScopeColumn { name: name.clone(), expr, is_hidden: false });
+            let (mut sides, one) = self.unify("JOIN/USING", vec![left.clone(), right.clone()])?;
+            conditions.push(self.compare(Operator::Eq, left, right)?);
+            let value =
+                if keeps == (true, true) { one.like(Kind::Coalesce, sides) } else { sides.swap_remove(keeps.1.into()) };
+            merged.push(ScopeColumn::new(name, value));
         }
         scope.extend(right)?;
         scope.columns.retain(|column| !shared.contains(&column.name));
         scope.columns.splice(..0, merged);
-        Ok(condition)
+        Ok(Expr::joined(Kind::And, conditions))
     }
 
-    fn factor(&mut self, factor: &mut TableFactor) -> Result<Scope> {
-        self.from_items += 1;
-        if self.from_items > self.env.context.max_nesting {
-            return Err(Error::too_deep("the statement's joins", self.env.context.max_nesting));
+    pub(super) fn count_items(&mut self, count: usize) -> Result<()> {
+        self.from_items += count;
+        match self.from_items > self.env.context.max_nesting {
+            true => Err(Error::too_deep("the statement's joins", self.env.context.max_nesting)),
+            false => Ok(()),
         }
-        let (mut is_at, mut is_ordered) = (false, false);
-        let (expanded, mut relation) = (self.expand(factor)?, None);
-        let (own_name, mut columns, alias, is_function) = match factor {
-            TableFactor::Derived { alias, .. } if let Some((name, columns)) = expanded => {
-                (relation.insert(name).name.clone(), columns, alias, false)
-            }
+    }
+
+    fn factor(&mut self, factor: &TableFactor) -> Result<Item> {
+        self.count_items(1)?;
+        let ((own_name, mut rows), alias) = match factor {
             TableFactor::NestedJoin { table_with_joins, alias: None } => return self.joined(table_with_joins),
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                let Item { rel, scope, order } = self.joined(table_with_joins)?;
+                ((String::new(), Rows { rel, columns: scope.columns, order }), alias)
+            }
             TableFactor::Derived { subquery, alias, sample: None, lateral } => {
                 // Without LATERAL, the items before this one are out of its view.
-                let beside = if *lateral { Vec::new() } else { self.scopes.split_off(self.scopes.len() - 1) };
-                let outputs = self.query(subquery, &[], None)?;
-                self.scopes.extend(beside);
-                (String::new(), visible(outputs), alias, false)
+                let beside = if *lateral { self.level().scope.clone() } else { Scope::default() };
+                ((String::new(), self.in_scope(beside, |binder| binder.query(subquery, &[]))?), alias)
             }
-            TableFactor::UNNEST { alias, array_exprs, with_offset: false, with_ordinality: false, .. }
-                if array_exprs.len() == 1 =>
-            {
-                self.expr(&mut array_exprs[0])?;
-                ("unnest".into(), visible([same_name("unnest")]), alias, true)
+            TableFactor::UNNEST { alias, array_exprs, with_offset: false, with_ordinality, .. } => {
+                let calls = self.in_clause(Clause::Sets("FROM"), |binder| {
+                    binder.exprs(array_exprs)?.into_iter().map(|array| binder.call("unnest", [array])).collect()
+                })?;
+                (self.function_rows("unnest", calls, alias, *with_ordinality)?, alias)
+            }
+            TableFactor::Function { name, args, alias, with_ordinality, .. } => {
+                (self.table_function(name, args, alias, *with_ordinality)?, alias)
             }
             TableFactor::Table {
                 name,
@@ -206,130 +183,68 @@ impl Binder<'_> {
                 args,
                 with_hints,
                 version: None,
-                with_ordinality: false,
+                with_ordinality,
                 sample: None,
                 json_path: None,
                 partitions,
                 ..
             } if with_hints.is_empty() && partitions.is_empty() => {
-                let (written, at) =
-                    (normalize_name(name)?, args.as_ref().and_then(|args| At::from_arguments(&args.args)));
-                if let (Some(args), None) = (&mut *args, &at) {
-                    self.table_function(&written, &mut args.args)?;
-                    *name = ObjectName::from(vec![Ident::new(&written.name)]);
-                    (written.name.clone(), visible([same_name(&written.name)]), alias, true)
-                } else {
-                    (is_at, is_ordered) = (at.is_some(), at.as_ref().is_some_and(|at| !at.follow));
-                    let (internal, columns) = self.named(&written, at)?;
-                    relation = self.common_tables.iter().all(|it| it.internal != internal).then(|| written.clone());
-                    (*name, *args) = (ObjectName::from(vec![exact(&internal)]), None);
-                    (written.name, columns, alias, false)
+                match (args, args.as_ref().and_then(|args| At::from_arguments(&args.args))) {
+                    (Some(args), None) => (self.table_function(name, &args.args, alias, *with_ordinality)?, alias),
+                    (_, at) => normalize_name(name)
+                        .and_then(|name| Ok(((name.name.clone(), self.named(&name, at)?), alias)))?,
                 }
             }
-            _ => {
-                return Err(Error::unsupported(
-                    "this kind of FROM item",
-                    "Use a topic, a subquery, generate_series or unnest.",
-                ));
-            }
+            _ => return Err(Error::unsupported("this kind of FROM item", "Use a relation, a subquery or a function.")),
         };
+        alias.iter().try_for_each(|alias| rename(&mut rows.columns, alias))?;
         let name = alias.as_ref().map_or(own_name, |alias| normalize(&alias.name));
-        if is_function {
-            // A function's one column is named for its alias.
-            columns[0].0.name = name.clone();
-        }
-        if let Some(alias) = alias {
-            rename(columns.iter_mut().filter(|(_, is_hidden)| !is_hidden).map(|(output, _)| &mut output.name), alias)?;
-        }
-        let internal = exact(&self.unique(&name));
-        self.views.named.extend(relation.filter(|_| self.views.catalog.is_none()).map(|name| (internal.clone(), name)));
-        if is_at {
-            let deleted = Expr::CompoundIdentifier(vec![internal.clone(), exact("_deleted")]);
-            self.tombstone_columns.push((deleted, self.relations.len() - 1));
-        }
-        if is_ordered {
-            // Time never goes back within a partition, and taking the oldest rows first starves none.
-            let keys = ["_timestamp", "_partition", "_offset"]
-                .map(|name| Expr::CompoundIdentifier(vec![internal.clone(), exact(name)]));
-            self.shape.read_order.extend(keys);
-        }
-        let renamed = is_function.then(|| TableAliasColumnDef { name: exact(&columns[0].0.internal), data_type: None });
-        *alias = Some(TableAlias {
-            explicit: true,
-            name: internal.clone(),
-            columns: renamed.into_iter().collect(),
-            at: None,
-        });
-        let column = |(output, is_hidden): (Output, bool)| ScopeColumn {
-            expr: Expr::CompoundIdentifier(vec![internal.clone(), exact(&output.internal)]),
-            name: output.name,
-            is_hidden,
-        };
-        Ok(Scope::of(name, columns.into_iter().map(column).collect()))
+        Ok(Item { rel: rows.rel, scope: Scope::of(name, rows.columns), order: rows.order })
     }
 
-    fn table_function(&mut self, name: &Name, arguments: &mut [FunctionArg]) -> Result<()> {
-        if name.name != "generate_series" {
-            return Err(no_function(name));
-        }
-        arguments.iter_mut().try_for_each(|argument| match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => self.expr(expr),
-            _ => refuse(true, "a named argument"),
-        })
+    fn table_function(
+        &mut self,
+        name: &ObjectName,
+        args: &[FunctionArg],
+        alias: &Option<TableAlias>,
+        is_numbered: bool,
+    ) -> Result<(String, Rows)> {
+        let name = self.function_name(name)?;
+        let calls = self.in_clause(Clause::Sets("FROM"), |binder| match binder.arguments(args)? {
+            (args, _) if name == "unnest" => args.into_iter().map(|array| binder.call("unnest", [array])).collect(),
+            _ if binder.is_aggregate(&name) => {
+                Err(SqlState::GROUPING_ERROR.error("aggregate functions are not allowed in FROM"))
+            }
+            (args, names) => Ok(vec![binder.plain_call(&name, args, &names)?]),
+        })?;
+        self.function_rows(&name, calls, alias, is_numbered)
     }
 
-    fn named(&mut self, name: &Name, at: Option<At>) -> Result<(String, Columns)> {
-        let catalog = self.views.catalog.as_ref().unwrap_or(&self.env.catalog);
-        let binding = catalog.binding(name).filter(|_| self.views.catalog.is_some());
-        let common = self.common_tables.iter().rfind(|table| name.schema.is_none() && table.name == name.name);
-        let given = self.env.given.iter().find(|given| match given.source {
-            _ if self.views.catalog.is_some() => false,
-            Some((id, _)) => catalog.find(name).is_some_and(|topic| topic.id == id),
-            None => name.schema.is_none() && given.name == name.name,
-        });
-        self.given_reads += usize::from(given.is_some() || common.is_some() && self.given_reads > 0);
-        let (relation, columns) = match (common, catalog.find(name), crate::pg_catalog::Table::named(catalog, name)) {
-            (None, ..)
-                if let Some(given) = given.filter(|_| at.is_none())
-                    && let Some((_, inputs)) = &given.source =>
-            {
-                let column = |input: &Input| {
-                    (Output { name: input.column.name.clone(), internal: input.index.to_string() }, input.is_hidden)
-                };
-                (Relation::Given(given.clone()), inputs.iter().map(column).collect())
-            }
-            (None, ..) if let Some(given) = given.filter(|_| at.is_none()) => {
-                let output = |(index, column): (usize, &Column)| Output {
-                    name: column.name.clone(),
-                    internal: index.to_string(),
-                };
-                (Relation::Given(given.clone()), visible(given.columns.iter().enumerate().map(output)))
-            }
-            (None, Some(topic), _) if topic.has_rows() => {
-                let column = |column: ColumnRef| {
-                    let mut output = same_name(&topic.schema.describe(column).name);
-                    if let Some((binding, slot)) = binding.zip(column.slot()) {
-                        output.name = binding.columns.iter().find(|(_, then)| *then == slot)?.0.clone();
-                    }
-                    Some((output, column.slot().is_none()))
-                };
-                (
-                    Relation::Topic(topic.clone(), at.map(Box::new)),
-                    topic.schema.all_columns().into_iter().filter_map(column).collect(),
-                )
-            }
-            (None, None, None) => return Err(catalog.missing(name)),
-            _ if at.is_some() => {
-                return Err(SqlState::WRONG_OBJECT_TYPE.error(format!("\"{name}\" is not a topic, so it takes no AT")));
-            }
-            (Some(table), ..) => return Ok((table.internal.clone(), visible(table.outputs.clone()))),
-            (None, Some(_), _) => return Err(Error::unsupported("this use of a view", "Name it by itself.")),
-            (None, None, Some(view)) => {
-                (Relation::System(view), visible(view.columns().iter().map(|column| same_name(&column.name))))
-            }
+    fn function_rows(
+        &mut self,
+        name: &str,
+        calls: Vec<Expr>,
+        alias: &Option<TableAlias>,
+        is_numbered: bool,
+    ) -> Result<(String, Rows)> {
+        refuse(
+            calls.iter().flat_map(|call| &call.args).any(|arg| arg.has(&Expr::returns_set)),
+            "a set as an argument in FROM",
+        )?;
+        // One column is named by the function if it says, or else for the alias.
+        let label = match &calls[..] {
+            [Expr { kind: Kind::Set(function), .. }] if let [only] = &function.columns[..] => only.name.clone(),
+            [_] if let Some(alias) = alias => normalize(&alias.name),
+            _ => name.into(),
         };
-        let internal = self.unique(&name.name);
-        self.relations.push((internal.clone(), relation));
-        Ok((internal, columns))
+        let mut rows = self.unnest(Rel::Unit, calls)?;
+        for column in std::mem::take(&mut rows.columns) {
+            match column.expr.ty.scalar {
+                Scalar::Record => rows.columns.extend(super::expression::fields(&column.expr)?),
+                _ => rows.columns.push(ScopeColumn::new(&label, column.expr)),
+            }
+        }
+        rows.columns.extend(is_numbered.then(|| ScopeColumn::new("ordinality", rows.order.keys[0].0.clone())));
+        Ok((name.into(), rows))
     }
 }

@@ -1,25 +1,35 @@
-//! Postgres's meaning of a query, put in terms that DataFusion cannot take another way.
+//! Postgres's meaning of a query.
 //!
-//! The [`Binder`] works on the syntax tree. It resolves every name, expands `*` (DataFusion has no hidden columns),
-//! names the result's columns, and refuses what DataFusion would ignore. What needs types it leaves as a
-//! [`Hook`](hooks::Hook), which runs while DataFusion plans the expression.
+//! The [`Binder`] turns a syntax tree into a [`Rel`]: relational steps over [`Expr`]s in which every name is resolved,
+//! every value has its Postgres type, and every cast is explicit. What Postgres refuses is refused here, so describing
+//! a statement needs nothing more. `compute` evaluates the expressions, and `plan` hands the steps to DataFusion, which
+//! never types or interprets anything itself.
 
-mod arithmetic;
+mod aggregate;
 mod binder;
-mod date_trunc;
+mod call;
+mod coerce;
+mod compare;
+mod expr;
 mod expression;
 mod from;
-mod functions;
-mod hooks;
+mod grouping;
+mod internal;
 mod names;
 mod operand;
-mod planner;
+mod query;
+mod rel;
+mod relation;
 mod scope;
-mod signals;
+mod select;
+mod set_operation;
+mod subquery;
+mod window;
 
-pub use binder::{Binder, Bound, MAX_RESULT_COLUMNS, Relation, has_foreign_clause};
-pub use functions::{Sleep, builtins};
+pub use binder::{Binder, Bound, Relation};
+pub use expr::{BYTEA, Expr, Gather, INT8, Id, Kind};
+pub use internal::{ordinals, pack, same, unpack};
 pub use names::column_name;
 pub use operand::{Operand, Param, Value};
-pub use planner::Planner;
-pub use signals::signals;
+pub use rel::{Aggregate, Direction, Frame, JoinKind, Reducer, Rel, Shared, SortKey, Window};
+pub use select::{MAX_RESULT_COLUMNS, has_foreign_clause};

@@ -41,7 +41,10 @@ pub enum Operand {
 
 impl Operand {
     pub fn recognize(expr: &Expr) -> Result<Option<Self>> {
-        let cast = |operand: Option<Self>, ty: Type| operand.map(|operand| Self::Cast(Box::new(operand), ty));
+        // Only the catalog can read a name as an OID.
+        let cast = |operand: Option<Self>, ty: Type| {
+            operand.filter(|_| !matches!(ty.scalar, Scalar::Reg(_))).map(|operand| Self::Cast(Box::new(operand), ty))
+        };
         Ok(match expr {
             Expr::Value(value) => Some(Self::literal(&value.value)?),
             Expr::Nested(inner) => Self::recognize(inner)?,

@@ -1,23 +1,24 @@
 //! The columns that a FROM clause brings into view.
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident};
 use millrace_types::{Result, SqlState};
 
-/// A name as DataFusion gets it: quoted, so that it is taken as it is.
-pub fn exact(name: &str) -> Ident {
-    Ident::with_quote('"', name)
-}
+use super::Expr;
 
 #[derive(Clone, Debug)]
 pub struct ScopeColumn {
     pub name: String,
-    /// How DataFusion knows it.
     pub expr: Expr,
     /// A system column, which `*` leaves out.
     pub is_hidden: bool,
 }
 
-#[derive(Debug, Default)]
+impl ScopeColumn {
+    pub fn new(name: impl Into<String>, expr: Expr) -> Self {
+        Self { name: name.into(), expr, is_hidden: false }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Scope {
     /// By the names that qualify them.
     pub relations: Vec<(String, Vec<ScopeColumn>)>,

@@ -1,0 +1,207 @@
+//! Joins, and subqueries as joins.
+//!
+//! A subquery that uses outer columns is run once, for the *domain* of all the distinct values that those take. Every
+//! step in it carries the domain's columns along, and groups, numbers and limits its rows for each of them apart. The
+//! result is joined back on the domain's key, which packs the values into one that is never NULL.
+
+use std::collections::BTreeMap;
+
+use datafusion::logical_expr::{self as df, JoinType, LogicalPlan as Plan, Operator, lit};
+use millrace_types::{Error, Result, Type};
+
+use super::{Planner, columns_of, join, project};
+use crate::error::ToSql;
+use crate::semantics::{Aggregate, BYTEA, Expr, INT8, Id, JoinKind, Kind, Reducer, Rel, pack, unpack};
+
+pub struct Domain {
+    pub plan: Plan,
+    pub key: Id,
+    pub columns: BTreeMap<Id, Type>,
+}
+
+impl Domain {
+    /// Its columns, from its key.
+    pub fn unpacked(&self) -> Vec<(Id, Expr)> {
+        self.columns
+            .iter()
+            .enumerate()
+            .map(|(place, (id, ty))| (*id, unpack(Expr::var(self.key, BYTEA), place, *ty)))
+            .collect()
+    }
+}
+
+pub fn unsupported(what: &str) -> Error {
+    Error::unsupported(format!("{what} that uses an outer query's columns"), "Write it as a join.")
+}
+
+/// Whether each of its rows comes from one row of the domain alone, so that the domain need not be distinct.
+fn only_expands(rel: &Rel) -> bool {
+    match rel {
+        Rel::Unit => true,
+        Rel::Filter(input, _) | Rel::Map(input, _) | Rel::Project(input, _) | Rel::Unnest { input, .. } => {
+            only_expands(input)
+        }
+        _ => false,
+    }
+}
+
+/// What must all be true for the condition to be.
+fn conjuncts(condition: &Expr, all: &mut Vec<Expr>) {
+    match (&condition.kind, &condition.args[..]) {
+        (Kind::And, parts) => parts.iter().for_each(|part| conjuncts(part, all)),
+        (Kind::Not, [Expr { kind: Kind::Or, args, .. }]) => {
+            args.iter().for_each(|part| conjuncts(&part.clone().negated_if(true), all))
+        }
+        (Kind::Not, [Expr { kind: Kind::Not, args, .. }]) => conjuncts(&args[0], all),
+        _ if *condition == Expr::truth(true) => {}
+        _ => all.push(condition.clone()),
+    }
+}
+
+/// A subquery as rows that need nothing from outside, and the conditions that tie them to it.
+fn untied(rel: &Rel) -> Option<(Rel, Expr)> {
+    match rel {
+        Rel::Project(input, _) => untied(input),
+        Rel::Filter(input, condition) if input.free().is_empty() => {
+            let (own, mut parts) = (input.outputs(), Vec::new());
+            conjuncts(condition, &mut parts);
+            let (inner, ties): (Vec<_>, Vec<_>) =
+                parts.into_iter().partition(|part| part.free().keys().all(|id| own.contains(id)));
+            let is_simple = !ties.is_empty() && !ties.iter().any(Expr::has_subquery);
+            is_simple.then(|| ((**input).clone().filter(Expr::joined(Kind::And, inner)), Expr::joined(Kind::And, ties)))
+        }
+        _ => None,
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn join(
+        &mut self,
+        kind: JoinKind,
+        left: &Rel,
+        right: &Rel,
+        on: &Expr,
+        domain: Option<&Domain>,
+    ) -> Result<Plan> {
+        let (plan, is_plain) = (self.lower(left, domain)?, right.free().is_empty());
+        match kind {
+            JoinKind::Inner if is_plain => {
+                join(plan, self.lower(right, None)?, JoinType::Inner, None).and_then(|plan| self.filter(plan, on))
+            }
+            JoinKind::Inner => self.beside(plan, right, JoinType::Inner).and_then(|plan| self.filter(plan, on)),
+            JoinKind::Left if !is_plain || on.has_subquery() => {
+                self.beside(plan, &right.clone().filter(on.clone()), JoinType::Right)
+            }
+            JoinKind::Left => join(plan, self.lower(right, None)?, JoinType::Left, Some(self.condition(on)?)),
+            JoinKind::Full if domain.is_some() => Err(unsupported("a FULL JOIN")),
+            JoinKind::Full => join(plan, self.lower(right, None)?, JoinType::Full, Some(self.condition(on)?)),
+        }
+    }
+
+    /// Puts a subquery's rows beside each row of the plan. A `Right` join also keeps those for which it has none.
+    fn beside(&mut self, plan: Plan, rel: &Rel, kind: JoinType) -> Result<Plan> {
+        let (columns, key) = (rel.free(), self.new_id("outer"));
+        if columns.is_empty() {
+            return join(self.lower(rel, None)?, plan, kind, (kind == JoinType::Right).then(|| lit(true)));
+        }
+        if kind == JoinType::Inner && only_expands(rel) {
+            return self.lower(rel, Some(&Domain { plan, key, columns }));
+        }
+        let (plan, values) = (self.share(plan)?, Vec::from_iter(columns.iter().map(|(id, ty)| Expr::var(*id, *ty))));
+        let plan = self.compute(plan, None, &[(key, pack(values))])?;
+        let distinct = df::Aggregate::try_new(plan.clone().into(), vec![self.column(key)], Vec::new()).sql()?;
+        let mut domain = Domain { plan: Plan::Aggregate(distinct), key, columns };
+        domain.plan = self.compute(domain.plan.clone(), None, &domain.unpacked())?;
+        let (rows, own_key) = (self.lower(rel, Some(&domain))?, self.new_id("outer"));
+        let outputs = rel.outputs().into_iter().filter(|id| self.has(&rows, *id)).map(|id| self.column(id));
+        let outputs = outputs.chain([self.column(key).alias(self.name(own_key))]).collect();
+        join(project(rows, outputs)?, plan, kind, Some(self.column(own_key).eq(self.column(key))))
+    }
+
+    /// Gives the plan a column for what an `Any` seeks, and leaves its two tests.
+    fn join_sought(&mut self, plan: Plan, any: &mut Expr) -> Result<Plan> {
+        let Kind::Any(ids) = &any.kind else { return Ok(plan) };
+        let new: Vec<_> =
+            ids.iter().copied().zip(any.args.drain(..ids.len())).filter(|(id, _)| !self.has(&plan, *id)).collect();
+        self.compute(plan, None, &new)
+    }
+
+    /// Joins an expression's subqueries to the plan, and makes it read their results.
+    pub(super) fn join_subqueries(&mut self, mut plan: Plan, expr: &mut Expr) -> Result<Plan> {
+        match expr.kind.clone() {
+            Kind::Single(rel) => {
+                if !rel.outputs().iter().all(|id| self.has(&plan, *id)) {
+                    plan = self.beside(plan, &rel, JoinType::Inner)?;
+                }
+                *expr = expr.args.swap_remove(0);
+            }
+            Kind::Exists(rel) => {
+                let (id, mut input) = (self.new_id("matches"), Rel::clone(&rel));
+                if rel.free().is_empty() {
+                    input = Rel::Limit {
+                        input: input.into(),
+                        order: Vec::new(),
+                        sorts: false,
+                        offset: Expr::int8(0),
+                        count: Expr::int8(1),
+                    };
+                }
+                let count = Aggregate {
+                    id,
+                    ty: INT8,
+                    reducer: Reducer::Native("count"),
+                    args: vec![Expr::int8(1)],
+                    filter: None,
+                    is_distinct: false,
+                };
+                plan = self.beside(
+                    plan,
+                    &Rel::Aggregate { input: input.into(), keys: Vec::new(), calls: vec![count] },
+                    JoinType::Inner,
+                )?;
+                *expr = Expr::var(id, INT8).compared(Operator::Gt, Expr::int8(0));
+            }
+            Kind::Any(_) => {
+                plan = self.join_sought(plan, expr)?;
+                let unknown = Expr::joined(Kind::And, [expr.args.remove(1), Expr::null(expr.ty)]);
+                *expr = Expr::joined(Kind::Or, [expr.args.remove(0), unknown]);
+            }
+            _ => {}
+        }
+        expr.args.iter_mut().try_fold(plan, |plan, arg| self.join_subqueries(plan, arg))
+    }
+
+    pub(super) fn filter(&mut self, mut plan: Plan, condition: &Expr) -> Result<Plan> {
+        let mut parts = Vec::new();
+        conjuncts(condition, &mut parts);
+        // The plain ones go first, so that subqueries run for fewer rows.
+        let (later, plain): (Vec<_>, Vec<_>) = parts.into_iter().partition(Expr::has_subquery);
+        if !plain.is_empty() {
+            let condition = self.condition(&Expr::joined(Kind::And, plain))?;
+            plan = Plan::Filter(df::Filter::try_new(condition, plan.into()).sql()?);
+        }
+        later.into_iter().try_fold(plan, |plan, part| self.filter_by_subquery(plan, part))
+    }
+
+    fn filter_by_subquery(&mut self, mut plan: Plan, mut condition: Expr) -> Result<Plan> {
+        let is_negated = condition.kind == Kind::Not;
+        let test = if is_negated { &mut condition.args[0] } else { &mut condition };
+        match &test.kind {
+            // Here NULL is as good as false.
+            Kind::Any(_) => {
+                plan = self.join_sought(plan, test)?;
+                test.args.truncate(1 + usize::from(is_negated));
+                self.filter(plan, &Expr::joined(Kind::Or, test.args.drain(..)).negated_if(is_negated))
+            }
+            Kind::Exists(rel) if let Some((rows, ties)) = untied(rel) => {
+                let kind = if is_negated { JoinType::RightAnti } else { JoinType::RightSemi };
+                join(self.lower(&rows, None)?, plan, kind, Some(self.condition(&ties)?))
+            }
+            _ => {
+                let own = columns_of(&plan);
+                let plan = self.join_subqueries(plan, &mut condition)?;
+                project(self.filter(plan, &condition)?, own)
+            }
+        }
+    }
+}
