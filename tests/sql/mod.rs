@@ -54,6 +54,9 @@ macro_rules! scripts {
 scripts!(
     add_key,
     binder,
+    catalog,
+    catalog_definitions,
+    catalog_functions,
     columns,
     compaction,
     create_as,

@@ -17,6 +17,7 @@ use crate::pg_catalog::quote_ident;
 pub type Printed = (String, Vec<Column>);
 
 const STEP: usize = 8;
+const UNNAMED: &str = "?column?";
 
 /// What Postgres calls a column that has no alias.
 fn name_of(expr: &Expr) -> Option<String> {
@@ -110,7 +111,9 @@ impl Printer<'_> {
             SetExpr::Select(select) => self.select(select, names),
             SetExpr::Query(query) => self.query(query, names).map(|(text, all)| (format!("({text})"), by_place(all))),
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
-                let ((first, columns), (second, _)) = (self.branch(left, names)?, self.branch(right, &[])?);
+                let (first, columns) = self.branch(left, names)?;
+                let name = |(place, column): (usize, &Column)| names.get(place).unwrap_or(&column.written).clone();
+                let (second, _) = self.branch(right, &Vec::from_iter(columns.iter().enumerate().map(name)))?;
                 let (line, words) = (self.clause(0), format!("{op} {set_quantifier}"));
                 Ok((format!("{first}{line}{}{line}{second}", words.trim_end()), by_place(columns)))
             }
@@ -157,7 +160,7 @@ impl Printer<'_> {
                 _ => format!(",{}", self.clause(4)),
             };
             text += &item;
-            if column.shown.form != Form::Column(name.clone()) {
+            if column.shown.form != Form::Column(name.clone()) && (name != UNNAMED || !names.is_empty()) {
                 text += &format!(" AS {}", quote_ident(name));
             }
         }
@@ -187,7 +190,7 @@ impl Printer<'_> {
             SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
                 return self.source(&normalize_name(name)?.name).map(|it| star(&it.columns)).ok_or_else(not_understood);
             }
-            SelectItem::UnnamedExpr(expr) => (expr, name_of(expr).unwrap_or_else(|| "?column?".into())),
+            SelectItem::UnnamedExpr(expr) => (expr, name_of(expr).unwrap_or_else(|| UNNAMED.into())),
             SelectItem::ExprWithAlias { expr, alias } => (expr, normalize(alias)),
             _ => return Err(not_understood()),
         };
