@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use millrace_types::{Scalar, Type};
 
-use super::declared;
 use super::model::{Attribute, Constraint, Index, Kind, Model, Namespace, Relation, Rule, View, number};
+use super::{declared, deparse};
 use crate::catalog::{self, Catalog, ColumnDef, Topic};
 use crate::dialect::{Generated, IndexKey};
 
@@ -47,7 +47,7 @@ pub fn relations(model: &Model) -> Vec<Relation> {
         for (definition, is_unique) in keys.chain(schema.indexes.iter().map(|it| (it.clone(), false))) {
             relation.indexes.push(definition.oid);
             let index = Index { table: topic.oid(), is_unique, is_primary: is_unique && schema.is_primary, definition };
-            all.push(index_relation(index, &relation));
+            all.push(index_relation(model, index, &relation));
         }
         all.push(relation);
     }
@@ -115,10 +115,15 @@ fn key_index(topic: &Topic) -> Option<catalog::Index> {
     })
 }
 
-fn index_relation(index: Index, table: &Relation) -> Relation {
-    let attribute = |(place, number)| match table.column(number) {
+fn index_relation(model: &Model, index: Index, table: &Relation) -> Relation {
+    let attribute = |(place, number): (i32, i32)| match table.column(number) {
         Some(column) => Attribute::new(place, &column.name, column.ty),
-        None => Attribute::new(place, "expr", Type::TEXT),
+        None => {
+            let key = index.definition.keys.get(place as usize - 1);
+            let found = key.and_then(|key| deparse::index_column(model, table, &index, &key.sql));
+            let (name, ty) = found.unwrap_or_else(|| ("expr".into(), Type::TEXT));
+            Attribute::new(place, &name, ty)
+        }
     };
     let (attributes, definition) = ((1..).zip(index.columns()).map(attribute).collect(), &index.definition);
     let (oid, name, comment) = (definition.oid, definition.name.clone(), definition.comment.clone());

@@ -1,11 +1,13 @@
 //! The catalogs about schemas, relations, and what belongs to them.
 
+use std::collections::BTreeSet;
+
 use millrace_functions::Array;
 use millrace_types::Result;
 
 use super::declared::PG_CATALOG;
 use super::functions::definitions::index_definition;
-use super::model::{Kind, Model, Relation, Rule, system_columns};
+use super::model::{Kind, Model, Relation, Rule, number, system_columns};
 use super::sheet::{Sheet, row, set};
 use super::types::{HEAP, Layout, collation, method, operator_class};
 use super::{Fill, class, deparse, reg};
@@ -150,7 +152,7 @@ fn dependencies(model: &Model, sheet: &mut Sheet) -> Result<()> {
         match &it.kind {
             Kind::Index(index) if index.is_unique => {}
             Kind::Index(index) => {
-                for column in index.columns().filter(|column| *column > 0) {
+                for column in BTreeSet::from_iter(index.definition.used.iter().map(|(_, slot)| number(*slot))) {
                     add((relation, it.oid), (relation, index.table, column), "a")?;
                 }
             }
@@ -178,7 +180,7 @@ fn dependencies(model: &Model, sheet: &mut Sheet) -> Result<()> {
         column.default.map_or(Ok(()), |oid| add((default, oid), (relation, it.oid, 0), "n"))?;
     }
     for (it, view) in model.views() {
-        add((rule, view.rule), (relation, it.oid, 0), "i")?;
+        ["i", "n"].into_iter().try_for_each(|kind| add((rule, view.rule), (relation, it.oid, 0), kind))?;
         for (read, columns) in &view.reads {
             for number in or_whole(columns.iter().copied().collect()) {
                 add((rule, view.rule), (relation, *read, number), "n")?;

@@ -180,7 +180,10 @@ impl Binder<'_> {
         within.over = Some(window.clone());
         let result = match WINDOW_ONLY.split(' ').find(|name| *name == written.name) {
             Some(_) if within.filter.is_some() => {
-                return Err(Error::unsupported("FILTER in a window function that is not an aggregate", "Leave it out."));
+                return Err(Error::unsupported(
+                    "FILTER in a window function that is not an aggregate",
+                    "Leave it out.",
+                ));
             }
             Some(name) => self.ranking(&mut within, name, written.args)?,
             None if self.is_aggregate(written.name) => self.aggregate(&mut within, written, Vec::new(), Vec::new())?,

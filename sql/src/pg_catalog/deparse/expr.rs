@@ -298,6 +298,7 @@ impl Printer<'_> {
                 let class = Scalar::Reg(millrace_types::Reg::Class).into();
                 (name, (arguments.into_iter().map(|it| self.settle(it, class)).collect(), Some(Scalar::Int8.into())))
             }
+            "now" | "transaction_timestamp" => (name, (arguments, Some(Type::TIMESTAMPTZ))),
             "count" => (name, (arguments, Some(Scalar::Int8.into()))),
             "min" | "max" => (name, (arguments, first)),
             "sum" | "avg" => {

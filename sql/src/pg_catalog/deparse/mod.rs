@@ -18,6 +18,7 @@ use super::model::{Attribute, Index, Kind, Model, Relation};
 use super::quote_ident;
 use crate::catalog::{Catalog, Check};
 use crate::dialect::{parse_expr, parse_query};
+use crate::semantics::column_name;
 
 #[derive(Clone)]
 struct Column {
@@ -116,6 +117,13 @@ pub fn pretty(model: &Model, table: Option<&Relation>, sql: &str) -> Result<Stri
 pub fn of_index(model: &Model, index: &Index, sql: &str, is_pretty: bool) -> Result<String> {
     let mut printer = over(model, model.relation(index.table), &index.definition.used, is_pretty);
     printer.parse(sql).map(|shown| printer.whole(shown))
+}
+
+/// The name and type of an index's column that is an expression. It asks the model for no relation.
+pub fn index_column(model: &Model, table: &Relation, index: &Index, sql: &str) -> Option<(String, Type)> {
+    let expr = parse_expr(sql, model.env.context.max_nesting).ok()?;
+    let ty = over(model, Some(table), &index.definition.used, false).expr(&expr).ok()?.ty?;
+    Some((Some(column_name(&expr)).filter(|name| name != query::UNNAMED).unwrap_or_else(|| "expr".into()), ty))
 }
 
 pub fn check(model: &Model, table: &Relation, check: &Check, is_pretty: bool) -> Result<String> {

@@ -10,33 +10,15 @@ use super::expr::not_understood;
 use super::from::renamed;
 use super::operands::{Form, Shown};
 use super::{Column, Printer, Scope};
-use crate::dialect::{normalize, normalize_name, resolve_type};
+use crate::dialect::{normalize, normalize_name};
 use crate::pg_catalog::quote_ident;
+use crate::semantics::column_name;
 
 /// A query's text, and its columns, each with its expression.
 pub type Printed = (String, Vec<Column>);
 
 const STEP: usize = 8;
-const UNNAMED: &str = "?column?";
-
-/// What Postgres calls a column that has no alias.
-fn name_of(expr: &Expr) -> Option<String> {
-    Some(match expr {
-        Expr::Identifier(name) => normalize(name),
-        Expr::CompoundIdentifier(names) => normalize(names.last()?),
-        Expr::Nested(inner) => name_of(inner)?,
-        Expr::Function(call) => normalize_name(&call.name).ok()?.name,
-        Expr::Cast { expr, data_type, .. } => {
-            name_of(expr).or_else(|| Some(resolve_type(data_type).ok()?.scalar.short_name().into()))?
-        }
-        Expr::Case { .. } => "case".into(),
-        Expr::Array(_) => "array".into(),
-        Expr::Exists { .. } => "exists".into(),
-        Expr::Extract { .. } => "extract".into(),
-        Expr::Substring { .. } => "substring".into(),
-        _ => return None,
-    })
-}
+pub const UNNAMED: &str = "?column?";
 
 impl Printer<'_> {
     /// A new line, for a keyword that stands `place` into its query's margin.
@@ -190,7 +172,7 @@ impl Printer<'_> {
             SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
                 return self.source(&normalize_name(name)?.name).map(|it| star(&it.columns)).ok_or_else(not_understood);
             }
-            SelectItem::UnnamedExpr(expr) => (expr, name_of(expr).unwrap_or_else(|| UNNAMED.into())),
+            SelectItem::UnnamedExpr(expr) => (expr, column_name(expr)),
             SelectItem::ExprWithAlias { expr, alias } => (expr, normalize(alias)),
             _ => return Err(not_understood()),
         };
