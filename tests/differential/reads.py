@@ -2,6 +2,7 @@
 types and values, or the same SQLSTATE. A few may be refused with 0A000."""
 
 import argparse
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -19,14 +20,18 @@ PER_TABLES = 100
 def run(options: argparse.Namespace, ours: Server, theirs: Server) -> Counter[Verdict]:
     judge, all_forms, verdicts = Judge(Client(ours), Client(theirs)), forms.load(theirs), Counter[Verdict]()
     shown = {Verdict.DIFFERENT, *([Verdict.REFUSED] if options.show_refused else [])}
+    symptoms = set[str]()
     for number in range(options.first, options.first + options.count):
         if number == options.first or number % PER_TABLES == 0:
             for server in (ours, theirs):
                 topics.create(server, options.seed * 1_000_003 + number // PER_TABLES)
         case = cases.make(options.seed, number, all_forms)
-        verdict, _, _ = judge.compare(case)
+        verdict, got, expected = judge.compare(case)
         verdicts[verdict] += 1
-        if verdict in shown:
+        # Of the statements that fail with one message, the first is enough to show.
+        symptom = re.sub(r"\d+|'.*'", "", got.message) + expected.state
+        if verdict in shown and not (got.state and symptom in symptoms):
+            symptoms.add(symptom)
             case = judge.shrink(case, options.shrink)
             _, got, expected = judge.compare(case)
             print(f"{verdict.value}: --seed {options.seed} --first {number} --count 1\n  {case}")

@@ -159,8 +159,7 @@ fn built<'a>(call: &Call<'_>, elements: impl Iterator<Item = Field<'a>>) -> Resu
 }
 
 fn key(call: &Call<'_>, element: Field<'_>) -> Result<Option<Vec<u8>>> {
-    let mut out = Vec::new();
-    element.map(|value| order::key(element_type(call), value, &mut out).map(|()| out)).transpose()
+    element.map(|value| order::key_of(element_type(call), value)).transpose()
 }
 
 /// For each element, whether it is the second argument. Here NULL is NULL.
