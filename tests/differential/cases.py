@@ -51,7 +51,7 @@ def make(seed: int, number: int, all_forms: Forms) -> Case:
         if roll < 0.005:
             value = wild.fill(source.choice(forms.INEXACT), "", scope, depth)
         elif roll < 0.03 and table:
-            value = wild.fill(source.choice(AGGREGATES), "", scope, 1, source.choice(ONE_LOOK))
+            value, is_binary = wild.fill(source.choice(AGGREGATES), "", scope, 1, source.choice(ONE_LOOK)), False
         elif roll < 0.1:
             value = wild.cast(wild.any_type(), scope, depth)
         else:

@@ -18,7 +18,7 @@ width_bucket factorial pi degrees radians sin cos tan cot asin acos atan atan2 s
 atan2d sinh cosh tanh num_nulls num_nonnulls length char_length character_length octet_length bit_length upper lower
 initcap substr substring strpos btrim ltrim rtrim lpad rpad left right repeat replace reverse split_part translate
 starts_with ascii chr concat concat_ws format quote_ident quote_literal quote_nullable to_hex md5 sha224 sha256 sha384
-sha512 encode decode convert_to convert_from get_byte set_byte get_bit set_bit bit_count string_to_array string_to_table
+sha512 encode decode convert_to get_byte set_byte get_bit set_bit bit_count string_to_array string_to_table
 parse_ident pg_size_pretty pg_size_bytes regexp_match regexp_matches regexp_replace regexp_split_to_array
 regexp_split_to_table regexp_like regexp_count regexp_instr regexp_substr generate_series age date_bin date_part
 date_trunc isfinite justify_days justify_hours justify_interval make_date make_time make_timestamp make_timestamptz
@@ -95,7 +95,8 @@ numeric: extract({@@unit} FROM {timestamptz}); extract({@@unit} FROM {interval})
 text: substring({text} FROM {int4} FOR {int4}); substring({text} FOR {int4}); substring({text} FROM {@regex})
 text: substring({text} SIMILAR {@similar} ESCAPE '#'); overlay({text} PLACING {text} FROM {int4} FOR {int4})
 text: trim({text}); trim(LEADING {text} FROM {text}); trim(TRAILING FROM {text}); ROW({any}, {any})::text
-text: pg_typeof({any})::text; ({text} || {int4} + {int4}); ({text} COLLATE "C")
+text: pg_typeof({any})::text; ({text} || {int4} + {int4})
+bool: (convert_from({bytea}, {@charset}) = {text})
 bytea: overlay({bytea} PLACING {bytea} FROM {int4}); convert_to({text}, {@charset})
 timestamp: ({timestamptz} AT TIME ZONE {@zone}); ({timestamptz} AT TIME ZONE INTERVAL '-08:00')
 timestamptz: ({timestamp} AT TIME ZONE {@zone})

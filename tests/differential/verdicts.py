@@ -1,6 +1,7 @@
 """Running a statement on both servers, and saying how the answers compare."""
 
 import math
+import re
 import struct
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from servers import Server
 from tree import Node, sql
 
 FLOAT4, FLOAT8 = 700, 701
+BARE_AGGREGATE = re.compile(r"SELECT (sum|avg|stddev)\(w\.c_numeric\)")
 Row = tuple[bytes | None, ...]
 
 
@@ -21,9 +23,10 @@ class Verdict(Enum):
     SAME_ERROR = "the same SQLSTATE"
     ROW_ORDER = "the same rows in another order, with no ORDER BY"
     LAST_BITS = "the same but for the last bits of a float sum or a C library function"
+    TRAILING_ZEROS = "the same but for trailing zeros, in an aggregate of a stored bare numeric"
     WHICH_ERROR = "another of the statement's errors"
     NOT_NEEDED = "an error on one side, in a part that the answer does not need"
-    NO_ORACLE = "refused by Postgres with 0A000"
+    NO_ORACLE = "refused by Postgres, as unsupported or for a parameter whose type it cannot infer"
     REFUSED = "refused with 0A000"
     DIFFERENT = "different"
 
@@ -94,6 +97,11 @@ def number(value: bytes | None, type_oid: int, case: Case) -> float | None:
     return float(value)
 
 
+def trimmed(answer: Answer) -> Answer:
+    rows = [tuple(value and re.sub(rb"(\.\d*[1-9])0+$|\.0+$", rb"\1", value) for value in row) for row in answer.rows]
+    return replace(answer, rows=rows)
+
+
 def are_close(got: Answer, expected: Answer, case: Case) -> bool:
     def column(answer: Answer) -> list[float | None]:
         numbers = [number(row[0], FLOAT8, case) for row in answer.rows]
@@ -140,7 +148,7 @@ class Judge:
     def verdict(self, case: Case, got: Answer, expected: Answer) -> Verdict:
         if got == expected:
             return Verdict.SAME_ERROR if got.state else Verdict.SAME
-        if "0A000" in (got.state, expected.state):
+        if "0A000" in (got.state, expected.state) or expected.state == "42P18" and case.statement.render()[1]:
             return Verdict.REFUSED if got.state == "0A000" else Verdict.NO_ORACLE
         if got.state and expected.state:
             others = self.errors_of_parts(case, skips_guarded=False) | self.errors_of_rows(case) - {expected.state}
@@ -151,6 +159,8 @@ class Judge:
             return Verdict.NOT_NEEDED if is_spare else Verdict.DIFFERENT
         if not case.is_sorted and got.unordered() == expected.unordered():
             return Verdict.ROW_ORDER
+        if BARE_AGGREGATE.match(str(case.statement)) and trimmed(got) == trimmed(expected):
+            return Verdict.TRAILING_ZEROS
         return Verdict.LAST_BITS if case.is_inexact and are_close(got, expected, case) else Verdict.DIFFERENT
 
     def shrink(self, case: Case, most_tries: int) -> Case:

@@ -62,6 +62,7 @@ scripts!(
     create_as,
     cursors,
     ddl_in_transactions,
+    grammar,
     groups,
     identity,
     indexes,

@@ -134,7 +134,7 @@ fn variance(call: &Call<'_>) -> Result<Option<Decimal>> {
     if freedom <= 0 {
         return Ok(None);
     }
-    let spread = (&(&count * &call.decimal(2)?) - &(&sum * &sum)).round(2 * sum.scale);
+    let spread = &(&count * &call.decimal(2)?) - &(&sum * &sum);
     if !spread.units.is_positive() {
         return Ok(Some(Decimal::whole(0)));
     }

@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
-use super::operators;
+use super::{operators, subqueries};
 
 const STEPS_PER_TOKEN: usize = 16;
 const SPARE_STEPS: usize = 10_000;
@@ -44,15 +44,22 @@ impl Dialect for Grammar {
     fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
         let left = self.steps_left.get().checked_sub(1);
         self.steps_left.set(left.unwrap_or(0));
-        if left.is_none() { Some(Err(ParserError::RecursionLimitExceeded)) } else { operators::prefix(parser) }
+        if left.is_none() {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        }
+        operators::prefix(parser).or_else(|| subqueries::prefix(parser))
     }
 
     fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
-        operators::infix(parser, left)
+        operators::infix(parser, left).or_else(|| subqueries::in_list(parser, left))
     }
 
     fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
         operators::precedence(parser)
+    }
+
+    fn supports_select_expr_star(&self) -> bool {
+        true
     }
 
     // Those that bear on queries, expressions and types. Tokens come from the stock dialect.

@@ -16,7 +16,9 @@ mod operators;
 mod parser;
 mod row_values;
 mod session;
+mod spellings;
 mod statement;
+mod subqueries;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -95,6 +97,7 @@ fn start<'a>(grammar: &'a Grammar, sql: &'a str, max_nesting: usize) -> Result<(
     let mut tokens =
         Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location().map_err(ParserError::from).sql()?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    spellings::rewrite(&mut tokens)?;
     let (locks, has_row_values) = (locking::rewrite(&mut tokens), row_values::may_occur(&tokens));
     let may_be_too_deep = nesting::check_tokens(&tokens, max_nesting)?;
     let number = |token: &Token| if let Token::Placeholder(name) = token { parameter_number(name) } else { None };

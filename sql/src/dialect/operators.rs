@@ -1,11 +1,15 @@
 //! The operators that sqlparser lacks, or binds more or less tightly than Postgres does.
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, TypedString, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::parser::is_word;
+use super::spellings::END_OF_RECORD;
+
+/// Types that sqlparser does not know, and so does not take before a string.
+const OTHER_TYPES: [&str; 8] = ["bpchar", "name", "oid", "regnamespace", "regproc", "regrole", "regtype", "tid"];
 
 type Parsed = Option<Result<Expr, ParserError>>;
 
@@ -30,6 +34,7 @@ pub fn precedence(parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
         | DoubleTilde
         | DoubleTildeAsterisk => level(Precedence::PgOther),
         ExclamationMarkDoubleTilde | ExclamationMarkDoubleTildeAsterisk => level(Precedence::PgOther),
+        token if *token == END_OF_RECORD => level(Precedence::Period),
         word @ Word(_) if is_word(word, "operator") => level(Precedence::PgOther),
         word @ Word(_) if is_word(word, "isnull") => level(Precedence::Is),
         // Other databases' operators, which are names here.
@@ -43,6 +48,13 @@ pub fn precedence(parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
 }
 
 pub fn prefix(parser: &mut Parser<'_>) -> Parsed {
+    if matches!(parser.peek_nth_token_ref(1).token, Token::SingleQuotedString(_))
+        && OTHER_TYPES.iter().any(|name| is_word(&parser.peek_token_ref().token, name))
+    {
+        return Some(parser.parse_data_type().and_then(|data_type| {
+            Ok(Expr::TypedString(TypedString { data_type, value: parser.parse_value()?, uses_odbc_syntax: false }))
+        }));
+    }
     let (op, level) = match parser.peek_token_ref().token {
         Token::Minus => (UnaryOperator::Minus, level(Precedence::AtTz)),
         Token::Plus => (UnaryOperator::Plus, level(Precedence::AtTz)),
@@ -57,6 +69,9 @@ pub fn prefix(parser: &mut Parser<'_>) -> Parsed {
 }
 
 pub fn infix(parser: &mut Parser<'_>, left: &Expr) -> Parsed {
+    if parser.consume_token(&END_OF_RECORD) {
+        return Some(Ok(left.clone()));
+    }
     if !matches!(parser.peek_token_ref().token, Token::Word(_)) {
         return None;
     }

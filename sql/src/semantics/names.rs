@@ -1,6 +1,6 @@
 //! The name that Postgres gives a result column that has no alias.
 
-use datafusion::sql::sqlparser::ast::{AccessExpr, Expr, Query, SelectItem, SetExpr, TrimWhereField};
+use datafusion::sql::sqlparser::ast::{AccessExpr, BinaryOperator, Expr, Query, SelectItem, SetExpr, TrimWhereField};
 
 use crate::dialect::{normalize, resolve_type};
 
@@ -28,6 +28,7 @@ fn strong_name(expr: &Expr) -> Option<String> {
         }
         Expr::Array(_) => "array",
         Expr::AtTimeZone { .. } => "timezone",
+        Expr::BinaryOp { op: BinaryOperator::Overlaps, .. } => "overlaps",
         Expr::Ceil { .. } => "ceil",
         Expr::Exists { negated: false, .. } => "exists",
         Expr::Extract { .. } => "extract",
@@ -39,6 +40,7 @@ fn strong_name(expr: &Expr) -> Option<String> {
         Expr::Trim { trim_where: Some(TrimWhereField::Leading), .. } => "ltrim",
         Expr::Trim { trim_where: Some(TrimWhereField::Trailing), .. } => "rtrim",
         Expr::Trim { .. } => "btrim",
+        Expr::Tuple(_) => "row",
         _ => return None,
     };
     Some(fixed.into())
@@ -46,7 +48,9 @@ fn strong_name(expr: &Expr) -> Option<String> {
 
 fn weak_name(expr: &Expr) -> Option<String> {
     match expr {
-        Expr::Nested(inner) => weak_name(inner),
+        Expr::Nested(inner) | Expr::Collate { expr: inner, .. } | Expr::CompoundFieldAccess { root: inner, .. } => {
+            weak_name(inner)
+        }
         Expr::Cast { data_type, .. } => Some(resolve_type(data_type).ok()?.scalar.short_name().into()),
         Expr::TypedString(typed) => Some(resolve_type(&typed.data_type).ok()?.scalar.short_name().into()),
         Expr::Interval(_) => Some("interval".into()),
