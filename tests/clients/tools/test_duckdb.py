@@ -1,5 +1,7 @@
 """DuckDB's postgres extension is not run, as only DuckDB's own site serves it. These are the steps of its source."""
 
+from itertools import pairwise
+
 import answers
 import pytest
 from servers import Server
@@ -27,7 +29,7 @@ def test_attaching_gets_postgress_answers(server: Server, postgres: Server) -> N
     answers.compare("duckdb", server, postgres)
 
 
-@pytest.mark.parametrize("maintenance", ["SELECT", "VACUUM ANALYZE", "CHECKPOINT"])
+@pytest.mark.parametrize("maintenance", ["SELECT 1", "VACUUM ANALYZE", "CHECKPOINT"])
 def test_scans_get_postgress_bytes_a_row_to_a_message(maintenance: str, server: Server, postgres: Server) -> None:
     answers.stock(server, postgres)
     for each in (server, postgres):
@@ -45,3 +47,11 @@ def test_scans_get_postgress_bytes_a_row_to_a_message(maintenance: str, server: 
         assert ours[0][:19] == theirs[0][:19]
         assert sorted([ours[0][19:], *ours[1:]]) == sorted([theirs[0][19:], *theirs[1:]]), arguments
         assert len(ours) > 1
+
+
+def test_ranges_of_ctid_that_share_their_ends_give_each_row_once(server: Server) -> None:
+    answers.stock(server)
+    ids = []
+    for first, last in pairwise([0, 1, 2, 100, LAST_PAGE]):
+        ids += server.sql(f"SELECT id FROM orders WHERE ctid BETWEEN '({first},0)'::tid AND '({last},0)'::tid")
+    assert sorted(ids) == [(n,) for n in range(1, 501)]
