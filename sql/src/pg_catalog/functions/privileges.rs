@@ -1,14 +1,14 @@
 //! `has_table_privilege` and its kin. The one role is a superuser, so it has any privilege on anything that exists.
 
-use millrace_functions::Call;
-use millrace_types::{Reg, Result, SqlState};
+use millrace_functions::{Array, Call, Raw};
+use millrace_types::{Error, Reg, Result, Scalar, SqlState, Type, record, utf8};
 
 use super::names::{look_up, role};
 use super::{Shelf, oid};
 use crate::pg_catalog::information_schema::{COLUMN_PRIVILEGES, TABLE_PRIVILEGES};
 use crate::pg_catalog::model::Model;
 use crate::pg_catalog::server::{LANGUAGE, TABLESPACE};
-use crate::pg_catalog::{DATABASE_OID, OWNER_OID, types};
+use crate::pg_catalog::{DATABASE_OID, OWNER, OWNER_OID, types};
 
 /// A role may come first, and it and the object may each be a name or an OID. `$rest` follows them.
 macro_rules! signatures {
@@ -50,6 +50,56 @@ pub fn add(shelf: &mut Shelf<'_>) {
     for (signatures, object, privileges) in all {
         shelf.add_each(signatures, move |model, call| has(model, call, object, privileges));
     }
+    shelf.add_each(&["row_security_active(oid) -> bool", "row_security_active(text) -> bool"], |model, call| {
+        if call.types[0].is_string() { look_up(model, Reg::Class, call.text(0)?).map(|_| false) } else { Ok(false) }
+    });
+    shelf.add("acldefault(text, oid) -> aclitem[]", |_, call| {
+        let (own, public) = match call.text(0)? {
+            "r" => ("arwdDxt", ""),
+            "s" => ("rwU", ""),
+            "n" => ("UC", ""),
+            "d" => ("CTc", "Tc"),
+            "f" => ("X", "X"),
+            "l" | "T" => ("U", "U"),
+            "t" => ("C", ""),
+            "c" => ("", ""),
+            other => return Err(Error::unsupported(format!("the kind of object \"{other}\""), "None can exist.")),
+        };
+        let owner = oid(call, 1).map(|oid| if oid == OWNER_OID { OWNER.to_owned() } else { oid.to_string() })?;
+        let grants = [("", public), (owner.as_str(), own)].into_iter().filter(|(_, letters)| !letters.is_empty());
+        Ok(Array(Vec::from_iter(grants.map(|(grantee, letters)| format!("{grantee}={letters}/{owner}")))))
+    });
+    shelf.add(
+        "aclexplode(aclitem[]) -> setof (grantor oid, grantee oid, privilege_type text, is_grantable bool)",
+        |_, call| {
+            let mut rows = Vec::new();
+            for item in call.elements(0)?.into_iter().flatten() {
+                explode(utf8(item)?, &mut rows)?;
+            }
+            Ok(Array(rows))
+        },
+    );
+}
+
+/// Adds a row for each privilege of `grantee=letters/grantor`.
+fn explode(item: &str, rows: &mut Vec<Raw>) -> Result<()> {
+    const NAMES: &str =
+        "INSERT SELECT UPDATE DELETE TRUNCATE REFERENCES TRIGGER EXECUTE USAGE CREATE TEMPORARY CONNECT";
+    let malformed = || SqlState::INVALID_TEXT.error("malformed access privileges");
+    let (grantee, rest) = item.split_once('=').ok_or_else(malformed)?;
+    let (letters, grantor) = rest.split_once('/').ok_or_else(malformed)?;
+    let grantee = if grantee.is_empty() { 0 } else { role(grantee)? }.to_be_bytes();
+    let grantor = role(grantor)?.to_be_bytes();
+    for (letter, name) in "arwdDxtXUCTc".chars().zip(NAMES.split(' ')).filter(|(letter, _)| letters.contains(*letter)) {
+        let is_grantable = [u8::from(letters.contains(&format!("{letter}*")))];
+        rows.push(Raw(record::encode([
+            ("grantor", Type::of(Scalar::Oid), Some(&grantor[..])),
+            ("grantee", Type::of(Scalar::Oid), Some(&grantee[..])),
+            ("privilege_type", Type::TEXT, Some(name.as_bytes())),
+            ("is_grantable", Type::of(Scalar::Bool), Some(&is_grantable[..])),
+        ])));
+    }
+    Ok(())
 }
 
 /// None for an OID that means nothing.

@@ -58,6 +58,12 @@ pub fn add(shelf: &mut Shelf<'_>) {
     shelf.add("pg_postmaster_start_time() -> timestamptz", |model, _| {
         Ok(timestamp_from_unix(model.env.database.started_at))
     });
+    // A sink has no session, and a transaction for each statement.
+    shelf.add("statement_timestamp() -> timestamptz", |model, _| {
+        let session = model.env.database.sessions.lock().get(&model.env.identity.pid).cloned();
+        let since = session.and_then(|session| session.activity.lock().query_since);
+        Ok(since.map_or(model.env.context.now, |since| timestamp_from_unix(since).max(model.env.context.now)))
+    });
     // Every node takes writes.
     shelf.add("pg_is_in_recovery() -> bool", |_, _| Ok(false));
     // No advisory lock can be taken, so none is held. Pools call this to reset a connection.
