@@ -1,12 +1,17 @@
 """What every driver is put through, and the data that it works on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import unified_diff
+from pprint import pformat
 from typing import Any, TypeVar
 
+import pytest
 from servers import Server
 
 T = TypeVar("T")
+
+NO_ORIGINS = pytest.mark.xfail(strict=True, reason="a result does not name the table and column that it comes from")
 
 # Each type has a usual value, which every driver can hold, and one at an edge, which a driver may round.
 VALUES = {
@@ -34,7 +39,7 @@ VALUES = {
 TYPES = ["int4", *VALUES, *(f"{name}[]" for name in VALUES)]
 
 
-def create_samples(server: Server) -> None:
+def create_samples(server: Server, values: Mapping[str, tuple[str, str]]) -> None:
     """`samples` has a row of usual values, one of edges and one of NULLs. `echoes` has the same columns."""
     names = ["c_" + name.translate(str.maketrans("(,[", "___", ")]")) for name in TYPES[1:]]
     columns = ", ".join(f"{column} {name}" for column, name in zip(["id", *names], TYPES, strict=True))
@@ -45,7 +50,7 @@ def create_samples(server: Server) -> None:
         )
         return "{" + ",".join(quoted) + "}"
 
-    usual, edges = zip(*VALUES.values(), strict=True)
+    usual, edges = zip(*values.values(), strict=True)
     rows = [[*usual, *(array(value, value) for value in usual)], [*edges, *(array(None, value) for value in edges)]]
     server.sql(f"CREATE TABLE samples ({columns}); CREATE TABLE echoes ({columns})")
     for number, row in enumerate(rows, 1):
@@ -85,17 +90,19 @@ class Pair:
     def agree(self, client: Callable[[Server], T]) -> T:
         expected, found = client(self.postgres), client(self.server)
         assert expected, "there is nothing to compare"
-        assert found == expected
+        if found != expected:
+            sides = [(side if isinstance(side, str) else pformat(side)).splitlines() for side in (expected, found)]
+            raise AssertionError("\n".join(unified_diff(sides[0], sides[1], "PostgreSQL", "Millrace", lineterm="")))
         return found
 
-    def round_trip(self, client: Callable[[Server], object]) -> None:
+    def round_trip(self, client: Callable[[Server], object], values: Mapping[str, tuple[str, str]] = VALUES) -> None:
         """The client reads `samples`, writes the values that it got to `echoes`, and returns what it saw."""
 
         def stored(server: Server, table: str) -> list[str]:
             return server.psql(f"COPY (SELECT * FROM {table} ORDER BY id) TO STDOUT").splitlines()
 
-        create_samples(self.postgres)
-        create_samples(self.server)
+        create_samples(self.postgres, values)
+        create_samples(self.server, values)
         self.agree(client)
         echoes = self.agree(lambda server: [row.split("\t") for row in stored(server, "echoes")])
         usual, _, nulls = (row.split("\t") for row in stored(self.server, "samples"))

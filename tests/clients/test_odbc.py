@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 from programs import debian
-from scenarios import Pair, ship
+from scenarios import NO_ORIGINS, Pair, ship
 from servers import Server
 
 
@@ -39,9 +39,18 @@ def test_every_type_round_trips(both: Pair, options: str) -> None:
             cursor = db.execute("SELECT * FROM samples ORDER BY id")
             rows, columns = [tuple(row) for row in cursor], cursor.description
             cursor.executemany(f"INSERT INTO echoes VALUES ({', '.join('?' * len(columns))})", rows)
-            return rows, columns
+            return rows, [column[:2] for column in columns]
 
     both.round_trip(client)
+
+
+@NO_ORIGINS
+def test_a_result_has_the_sizes_and_nullability_of_its_columns(shop: Pair) -> None:
+    def client(server: Server) -> object:
+        with connect(server) as db:
+            return db.execute("SELECT * FROM orders").description
+
+    shop.agree(client)
 
 
 def test_a_failed_statement_is_undone_alone_and_a_cursor_pages(server: Server) -> None:

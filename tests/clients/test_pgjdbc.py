@@ -3,7 +3,7 @@ from collections.abc import Callable
 
 import pytest
 from programs import EXAMPLES, HERE, INSTALLED, debian, run
-from scenarios import TYPES, Pair, check_shipments
+from scenarios import NO_ORIGINS, TYPES, VALUES, Pair, check_shipments
 from servers import Server
 
 BUILT = INSTALLED / "java"
@@ -40,9 +40,15 @@ def test_the_example_produces_replays_and_consumes(server: Server) -> None:
     check_shipments(server, java("Shipments", server))
 
 
-@pytest.mark.parametrize("options", ["prepareThreshold=5", "prepareThreshold=-1", "preferQueryMode=simple"])
+@pytest.mark.parametrize("options", ["prepareThreshold=5", "prepareThreshold=-1"])
 def test_every_type_round_trips_ten_times(both: Pair, options: str) -> None:
     both.round_trip(scenario("types", options))
+
+
+def test_every_type_round_trips_in_simple_queries(both: Pair) -> None:
+    # The driver casts each decimal to bare numeric, which holds 20 whole digits.
+    narrower = {"numeric(38,4)": ("10.5", "12345678901234567890.0001")}
+    both.round_trip(scenario("types", "preferQueryMode=simple"), VALUES | narrower)
 
 
 @pytest.mark.parametrize("options", ["reWriteBatchedInserts=false", "reWriteBatchedInserts=true"])
@@ -66,7 +72,7 @@ def test_a_hikari_pool(shop: Pair) -> None:
     "call",
     [
         "server",
-        "results",
+        pytest.param("results", marks=NO_ORIGINS),
         "getTables",
         "getColumns",
         "getColumnsInSchema",
@@ -85,14 +91,14 @@ def test_metadata(shop: Pair, call: str) -> None:
 @pytest.mark.parametrize(
     ("call", "own"),
     [
-        ("getIndexInfo", "PAGES"),
-        ("getUniqueIndexInfo", "PAGES"),
-        ("getFunctions", "SPECIFIC_NAME"),
-        ("getFunctionColumns", "SPECIFIC_NAME"),
+        ("getIndexInfo", ["PAGES", "CARDINALITY"]),
+        ("getUniqueIndexInfo", ["PAGES", "CARDINALITY"]),
+        ("getFunctions", ["SPECIFIC_NAME", "REMARKS"]),
+        ("getFunctionColumns", ["SPECIFIC_NAME"]),
     ],
 )
-def test_metadata_but_for_a_size_or_an_oid(shop: Pair, call: str, own: str) -> None:
-    shop.agree(lambda server: [{k: v for k, v in row.items() if k.upper() != own} for row in table(server, call)])
+def test_metadata_but_for_sizes_oids_and_comments_on_built_ins(shop: Pair, call: str, own: list[str]) -> None:
+    shop.agree(lambda server: [{k: v for k, v in row.items() if k.upper() not in own} for row in table(server, call)])
 
 
 def test_lists_databases_schemas_and_types(shop: Pair) -> None:

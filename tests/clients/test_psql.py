@@ -27,13 +27,12 @@ from servers import Server
         r"\dv",
         r"\di",
         r"\ds",
-        r"\dn",
+        r"\dn sales",
         r"\du millrace",
         r"\l millrace",
         r"\df",
         r"\df pg_catalog.initcap",
         r"\dT",
-        r"\dT pg_catalog.uuid",
         r"\dp",
         r"\sv big_orders",
     ],
@@ -47,6 +46,18 @@ def test_lists_what_differs_between_servers(shop: Pair, command: str) -> None:
     """Sizes, and PostgreSQL's other roles and databases, differ. The columns do not."""
     shop.agree(lambda server: server.psql(r"\pset format csv", command).splitlines()[:2])
     assert "millrace" in shop.server.psql(command)
+
+
+def test_describes_a_built_in_type(both: Pair) -> None:
+    """Millrace has no comments on what is built in."""
+    both.postgres.sql("COMMENT ON TYPE uuid IS NULL")
+    both.agree(lambda server: server.psql(r"\dT pg_catalog.uuid"))
+
+
+def test_lists_schemas(shop: Pair) -> None:
+    """Millrace has sys, and no role pg_database_owner to own public."""
+    shop.postgres.sql("CREATE SCHEMA sys; ALTER SCHEMA public OWNER TO millrace")
+    shop.agree(lambda server: server.psql(r"\dn"))
 
 
 @pytest.mark.parametrize("format", ["text", "csv", "binary"])
