@@ -44,6 +44,7 @@ def build(program: Path, server: Server, project: Path) -> dict[str, Any]:
     }
 
 
+@pytest.mark.timeout(900)
 def test_two_runs_leave_what_they_leave_in_postgres(
     program: Path, server: Server, postgres: Server, tmp_path: Path
 ) -> None:
