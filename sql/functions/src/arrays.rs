@@ -95,7 +95,10 @@ fn add_searches(library: &mut Library) {
 
 fn add_shapes(library: &mut Library) {
     library.add("cardinality(anyarray) -> int4", |call| Ok(call.elements(0)?.len()));
-    library.add("array_ndims(anyarray) -> int4", |call| Ok(bounds(call)?.map(|_| 1)));
+    library.add_each(
+        &["array_ndims(anyarray) -> int4", "array_ndims(int2vector) -> int4", "array_ndims(oidvector) -> int4"],
+        |call| Ok(bounds(call)?.map(|_| 1)),
+    );
     library.add_each(
         &[
             "array_length(anyarray, int4) -> int4",

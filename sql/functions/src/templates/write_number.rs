@@ -91,10 +91,14 @@ fn cells(template: &Template, digits: &str, is_negative: bool) -> Vec<Cell> {
     // With FM, zeros at the end go, unless the template asks for them.
     let asked = template.zeros_to.saturating_sub(template.whole).min(fraction.len());
     let kept = if is_bare { fraction.trim_end_matches('0').len().max(asked) } else { fraction.len() };
-    let hides_zero = whole == "0" && template.zeros_from.is_none() && !fraction.is_empty() && !(is_bare && kept == 0);
+    // The 0 before a point is left out, unless FM would then leave no digit at all.
+    let is_lone_zero = whole == "0" && template.zeros_from.is_none() && !fraction.is_empty();
+    let hides_zero = is_lone_zero && kept > 0;
     let mut cells: Vec<Cell> = Vec::new();
     cells.extend((0..padding).map(|place| if place < zeros_from { (blank.into(), false) } else { ("0".into(), true) }));
-    cells.extend(whole.chars().map(|digit| if hides_zero { (blank.into(), false) } else { (digit.into(), true) }));
+    cells.extend(
+        whole.chars().map(|digit| if hides_zero { (blank.into(), false) } else { (digit.into(), !is_lone_zero) }),
+    );
     cells.extend(digits.contains('.').then(|| (".".into(), false)));
     cells.extend(
         fraction

@@ -46,14 +46,9 @@ pub fn add(library: &mut Library) {
             timestamp(Truncator::new(unit(call)?, zone).truncate(at))
         },
     );
-    library.add("date_trunc(text, interval) -> interval", |call| {
-        let span = call.interval(1)?;
-        Ok(match unit(call)? {
-            Unit::Clock(micros) => Interval { micros: span.micros / micros * micros, ..span },
-            Unit::Day => Interval { micros: 0, ..span },
-            Unit::Week => return Err(not_supported(call)),
-            Unit::Months(size) => Interval { months: span.months - span.months % size as i32, days: 0, micros: 0 },
-        })
+    library.add("date_trunc(text, interval) -> interval", |call| match unit(call)? {
+        Unit::Week => Err(not_supported(call)),
+        unit => Ok(call.interval(1)?.truncate(unit)),
     });
     library.add_each(
         &[

@@ -64,3 +64,4 @@ to_number('XIV', 'RN') -- 0A000
 SET TimeZone = 'Asia/Kolkata'
 to_char('2024-02-09 00:00Z'::timestamptz, 'HH24:MI TZ tz OF TZH TZM') -- text [05:30 IST ist +05:30 +05 30]
 to_timestamp('2020-01-01', 'YYYY-MM-DD') -- timestamptz [2020-01-01 00:00:00+05:30]
+to_char(0, 'FM9,.9') -- text [0.]

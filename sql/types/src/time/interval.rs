@@ -1,6 +1,6 @@
 //! Intervals: months, days and microseconds, each with its own sign.
 
-use super::{MICROS_PER_DAY, format_time};
+use super::{MICROS_PER_DAY, Unit, format_time};
 use crate::{Result, SqlState, fixed};
 
 /// Queries count this part in nanoseconds, which holds it to 292 years.
@@ -43,6 +43,15 @@ impl Interval {
     /// Its length with 30 days to every month, which is how intervals compare.
     pub fn span(self) -> i128 {
         (i128::from(self.months) * 30 + i128::from(self.days)) * i128::from(MICROS_PER_DAY) + i128::from(self.micros)
+    }
+
+    /// Drops the parts below a unit.
+    pub fn truncate(self, unit: Unit) -> Self {
+        match unit {
+            Unit::Clock(micros) => Self { micros: self.micros / micros * micros, ..self },
+            Unit::Day | Unit::Week => Self { micros: 0, ..self },
+            Unit::Months(size) => Self { months: self.months - self.months % size as i32, days: 0, micros: 0 },
+        }
     }
 
     pub fn format(self, out: &mut Vec<u8>) {

@@ -1,7 +1,7 @@
 //! Interval input: Postgres's own style, the SQL standard's and ISO 8601's.
 
 use super::token::{Fault, Kind, Tokens, clock_micros, whole_number};
-use super::{Interval, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, Unit};
+use super::{Interval, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, Unit, round_micros};
 use crate::error::excerpt;
 use crate::{Result, SqlState};
 
@@ -14,15 +14,24 @@ const MAX_FIELDS: usize = 25;
 
 impl Interval {
     pub fn parse(text: &str) -> Result<Self> {
-        Self::parse_in(text, SECOND)
+        Self::read(text, SECOND, false)
     }
 
-    /// A last number that has no unit gets this one, as in `INTERVAL '3' DAY`.
-    pub fn parse_in(text: &str, unit: Unit) -> Result<Self> {
+    /// `INTERVAL '…' first TO last(digits)`. A last number that has no unit gets `last`, and what is smaller is dropped.
+    pub fn parse_with_fields(text: &str, first: Unit, last: Unit, digits: Option<u8>) -> Result<Self> {
+        let span = Self::read(text, last, (first, last) == (MINUTE, SECOND))?;
+        Ok(if last == SECOND {
+            Self { micros: round_micros(span.micros, digits), ..span }
+        } else {
+            span.truncate(last)
+        })
+    }
+
+    fn read(text: &str, unit: Unit, starts_with_minutes: bool) -> Result<Self> {
         let mut sum = Sum::default();
         let read = match text.strip_prefix('P') {
             Some(rest) => sum.iso_style(rest),
-            None => sum.postgres_style(&text.to_ascii_lowercase(), unit),
+            None => sum.postgres_style(&text.to_ascii_lowercase(), unit, starts_with_minutes),
         };
         match (read, sum.months.try_into(), sum.days.try_into(), sum.micros.try_into()) {
             (Ok(()), Ok(months), Ok(days), Ok(micros)) => Self { months, days, micros }.checked(),
@@ -73,7 +82,7 @@ impl Sum {
 
     /// `1 year 2 mons`, `3 days 04:05:06`, `500ms`, `1-2`, `2 hours ago`. It is read from the end, so that a unit is
     /// known before its number. A bare number before hours is days.
-    fn postgres_style(&mut self, text: &str, unit: Unit) -> Result<(), Fault> {
+    fn postgres_style(&mut self, text: &str, unit: Unit, starts_with_minutes: bool) -> Result<(), Fault> {
         let tokens = Tokens(text).take(MAX_FIELDS + 1).collect::<Result<Vec<_>, _>>()?;
         let (mut unit, mut is_ago) = (Some(unit), false);
         for &(kind, text) in tokens.iter().rev() {
@@ -83,7 +92,9 @@ impl Sum {
                 let named = Unit::named(text).filter(|unit| *unit != Unit::Months(3));
                 unit = if text == "ago" { None } else { Some(named.ok_or(Fault::Syntax)?) };
             } else if text.contains(':') {
-                self.add(sign * clock_micros(text)?, 0.0, Unit::Clock(1));
+                let lacks_hours = starts_with_minutes && text.matches(':').count() == 1;
+                let micros = if lacks_hours { clock_micros(&format!("0:{text}")) } else { clock_micros(text) };
+                self.add(sign * micros?, 0.0, Unit::Clock(1));
                 self.claim(&[HOUR, MINUTE, SECOND, Unit::Clock(1000), Unit::Clock(1)])?;
                 unit = Some(Unit::Day);
             } else if let Some((years, months)) = text.split_once('-') {
