@@ -88,6 +88,9 @@ fn add_searches(library: &mut Library) {
         let start = call.int(2).unwrap_or(1);
         Ok(positions(call)?.into_iter().find(|place| *place >= start))
     });
+    library.add_each(&["array_position(int2vector, int8) -> int4", "array_position(oidvector, oid) -> int4"], |call| {
+        Ok(matches(call)?.into_iter().position(|is_match| is_match))
+    });
     library.add("lax array_positions(anyarray, anyelement) -> int4[]", |call| {
         Ok(Some(Array(positions(call)?)).filter(|_| !call.is_null(0)))
     });

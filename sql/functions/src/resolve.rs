@@ -113,7 +113,10 @@ impl Candidate {
                 Param::Array => elements.push(ty.is_array.then_some(ty.scalar).or(ty.scalar.vector_of())?.into()),
             }
         }
-        let element = common_type(elements).ok()?;
+        // A length or a scale would cut an untyped argument.
+        let element = common_type(elements).ok()?.bare();
+        let element =
+            if element.scalar.is_numeric() { Type { scalar: Scalar::ExactNumeric, ..element } } else { element };
         let concrete = |param: Param, own: Type| match param {
             Param::Is(ty) if is_same(own, ty) => Some(own),
             Param::Is(ty) => Some(ty),
@@ -163,6 +166,10 @@ pub fn resolve<'a>(
     let is_operator = !name.starts_with(|c: char| c.is_alphabetic() || c == '_');
     let mut candidates: Vec<_> =
         functions.into_iter().filter_map(|function| Candidate::of(function, arguments)).collect();
+    // The overloads for vectors stand in for `anyarray`, and an untyped argument is no reason to take one.
+    keep_best(&mut candidates, |candidate| {
+        (candidate.count(&types, |ty, wanted| ty == UNKNOWN && wanted.scalar.vector_of().is_some()) == 0).into()
+    });
     let known: Vec<Type> = types.iter().copied().filter(|ty| *ty != UNKNOWN).collect();
     let assumed =
         known.first().filter(|first| known.iter().all(|ty| is_same(*ty, **first))).map(|ty| vec![*ty; types.len()]);

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArguments, UnaryOperator};
 use millrace_types::numeric::Numeric;
+use millrace_types::time::{Interval, Unit};
 use millrace_types::tuple::{put_field, put_with};
 use millrace_types::{
     CastKind, Context, Error, Format, Result, Scalar, SqlState, Type, can_cast, cast, parse_binary, parse_text, utf8,
@@ -100,21 +101,17 @@ impl Operand {
         })
     }
 
-    /// `INTERVAL '90' MINUTE` is `'90 minute'`. With any other text, the unit would cut the value.
+    /// What `INTERVAL '1 2:03' DAY TO MINUTE` and the like say, as text that needs no fields.
     fn interval_text(interval: &ast::Interval) -> Result<Self> {
-        let plain = interval.last_field.is_none()
-            && interval.leading_precision.is_none()
-            && interval.fractional_seconds_precision.is_none();
-        match (Self::recognize(&interval.value)?, &interval.leading_field) {
-            (Some(Self::Text(text)), None) if plain => Ok(Self::Text(text)),
-            (Some(Self::Text(text)), Some(unit)) if plain && text.trim().parse::<i64>().is_ok() => {
-                Ok(Self::Text(format!("{text} {unit}")))
-            }
-            _ => Err(Error::unsupported(
-                "this form of INTERVAL",
-                "Put the units in the string, as in interval '1 day 2 hours'.",
-            )),
-        }
+        let refused = || Error::unsupported("this form of INTERVAL", "Write it as in interval '1 day 2 hours'.");
+        let Some(Self::Text(text)) = Self::recognize(&interval.value)? else { return Err(refused()) };
+        let Some(first) = &interval.leading_field else { return Ok(Self::Text(text)) };
+        let unit = |field: &ast::DateTimeField| Unit::named(&field.to_string()).ok_or_else(refused);
+        let last = unit(interval.last_field.as_ref().unwrap_or(first))?;
+        let digits = interval.fractional_seconds_precision.or(interval.leading_precision).map(|it| it.min(6) as u8);
+        let mut plain = Vec::new();
+        Interval::parse_with_fields(&text, unit(first)?, last, digits)?.format(&mut plain);
+        Ok(Self::Text(utf8(&plain)?.to_owned()))
     }
 
     /// The type that it has by itself. NULL, quoted text and an untyped parameter have none.

@@ -33,3 +33,6 @@ array_to_string('{1,NULL}'::int4[], '', '*') -- text [1*]
 '[1:2]={a,b}'::text[] -- text[] [{a,b}]
 '[1:3]={a,b}'::text[] -- 22P02
 '[0:1]={a,b}'::text[] -- refused
+array_position('5 6'::int2vector, 6) -- int4 [1]
+array_position('5 6'::oidvector, 5) -- int4 [0]
+array_position('{5,6}', 6) -- int4 [2]
