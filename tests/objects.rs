@@ -1,4 +1,4 @@
-//! Temporary tables, sequences and ADD PRIMARY KEY, through disconnects, crashes and other writers.
+//! What scripts cannot show of temporary tables, sequences, new keys, and the names that the protocol gives objects.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -104,5 +104,25 @@ async fn a_violation_names_its_table_and_constraint() {
         let error = error.as_db_error().unwrap();
         assert_eq!((error.schema(), error.table()), (Some("s"), Some("t")));
         assert_eq!((error.column(), error.constraint()), (column, constraint));
+    }
+}
+
+#[tokio::test]
+async fn a_result_names_the_table_and_column_that_it_is_taken_from() {
+    let node = Node::new(&[]);
+    let client = node.connect().await;
+    text(&client, "CREATE TABLE t (a int PRIMARY KEY, gone int, c int); ALTER TABLE t DROP gone").await;
+    text(&client, "CREATE VIEW v AS SELECT c FROM t").await;
+    let oid = async |name: &str| text(&client, &format!("SELECT '{name}'::regclass::oid")).await.parse().unwrap();
+    let (t, v): (u32, u32) = (oid("t").await, oid("v").await);
+    for (sql, expected) in [
+        ("SELECT c AS x, a FROM t WHERE a = 1", [Some((t, 3)), Some((t, 1))]),
+        ("SELECT s.c, a + 1 FROM (SELECT * FROM t) s ORDER BY 2", [Some((t, 3)), None]),
+        ("SELECT v.*, a FROM v, t", [Some((v, 1)), Some((t, 1))]),
+        ("SELECT * FROM t UNION SELECT * FROM t", [None, None]),
+    ] {
+        let statement = client.prepare(sql).await.unwrap();
+        let origins = Vec::from_iter(statement.columns().iter().map(|it| it.table_oid().zip(it.column_id())));
+        assert_eq!(origins, expected, "{sql}");
     }
 }

@@ -9,12 +9,13 @@ use std::sync::Arc;
 
 use millrace_engine::controller::Counter;
 use millrace_engine::{Engine, Micros, SECOND, TopicId};
+use millrace_functions::keywords::quote_ident;
 use millrace_functions::{Call, Library};
 use millrace_types::{Error, Result, SqlState};
 use parking_lot::Mutex;
 
 use crate::catalog::{Oid, Sequence, Topic};
-use crate::dialect::{self, quote_if_needed};
+use crate::dialect;
 use crate::error::ToSql;
 use crate::query::Env;
 
@@ -204,7 +205,7 @@ fn serial_sequence(env: &Env, table: &str, column: &str) -> Result<Option<String
     let is_owned =
         |entry: &&Arc<Topic>| place.is_some() && entry.schema.sequence.as_ref().is_some_and(|it| it.owner == place);
     let full_name = |entry: &Arc<Topic>| {
-        format!("{}.{}", quote_if_needed(env.catalog.namespace_of(entry).name), quote_if_needed(&entry.name))
+        format!("{}.{}", quote_ident(env.catalog.namespace_of(entry).name), quote_ident(&entry.name))
     };
     Ok(env.catalog.entries().find(is_owned).map(full_name))
 }

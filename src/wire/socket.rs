@@ -223,8 +223,17 @@ impl Client for Socket {
         match reply {
             Reply::ParameterDescription(oids) => self.put(ParameterDescription::new(oids.to_vec())),
             Reply::RowDescription(columns, formats) => {
-                let field = |(Column { name, ty }, format): (&Column, &Format)| {
-                    FieldDescription::new(name.clone(), 0, 0, ty.oid(), ty.size(), ty.modifier(), code(*format))
+                let field = |(Column { name, ty, origin }, format): (&Column, &Format)| {
+                    let (table, number) = origin.unwrap_or_default();
+                    FieldDescription::new(
+                        name.clone(),
+                        table as i32,
+                        number,
+                        ty.oid(),
+                        ty.size(),
+                        ty.modifier(),
+                        code(*format),
+                    )
                 };
                 self.put(RowDescription::new(columns.iter().zip(formats).map(field).collect()))
             }

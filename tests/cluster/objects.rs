@@ -35,4 +35,11 @@ async fn a_restart_of_an_identity_reaches_every_node() {
     text(&b, "TRUNCATE t RESTART IDENTITY").await;
     text(&a, "INSERT INTO t VALUES (DEFAULT), (DEFAULT)").await;
     assert_eq!(text(&c, "SELECT * FROM v").await, "1, 2");
+    text(&b, "SELECT setval('t_id_seq', 500)").await;
+    assert_eq!(text(&a, "SELECT nextval('t_id_seq')").await, "501");
+
+    let oids = "SELECT oid FROM pg_class WHERE oid >= 16384 ORDER BY oid";
+    let before = text(&a, oids).await;
+    text(&b, "ALTER TABLE t RENAME TO u; TRUNCATE u RESTART IDENTITY").await;
+    assert_eq!((before.split(", ").count(), text(&c, oids).await), (3, before.clone()));
 }

@@ -71,6 +71,7 @@ scripts!(
     replay,
     retention,
     schemas,
+    sequences,
     settings,
     sink_names,
     sinks,

@@ -5,7 +5,7 @@
 //! later schema, and changing columns rewrites nothing.
 
 use millrace_types::tuple::{Field, put_field};
-use millrace_types::{Column, Scalar, Type};
+use millrace_types::{Column, Origin, Scalar, Type};
 use serde::{Deserialize, Serialize};
 
 use super::{Generated, Group, Index, Oid, OnCommit, PUBLIC_OID, Sequence, Space, View};
@@ -258,9 +258,15 @@ impl Schema {
         slot.map(ColumnRef::Slot).or_else(|| ColumnRef::system(name))
     }
 
+    pub fn origin(&self, slot: usize) -> Origin {
+        (self.oid, slot as i16 + 1)
+    }
+
     pub fn describe(&self, column: ColumnRef) -> Column {
         match column {
-            ColumnRef::Slot(slot) => Column::new(&self.slots[slot].name, self.slots[slot].ty),
+            ColumnRef::Slot(slot) => {
+                Column { origin: Some(self.origin(slot)), ..Column::new(&self.slots[slot].name, self.slots[slot].ty) }
+            }
             _ => {
                 let (_, name, scalar) =
                     SYSTEM.into_iter().find(|(system, ..)| *system == column).expect("each is listed");

@@ -34,9 +34,7 @@ pub use dml::is_default;
 use grammar::Grammar;
 pub use groups::{AckScope, GroupAction, GroupDdl, GroupKind, NewGroup};
 use millrace_types::Result;
-pub use parser::{
-    MAX_NAME_BYTES, normalize, normalize_name, quote, quote_if_needed, select_from, select_list, select_where,
-};
+pub use parser::{MAX_NAME_BYTES, normalize, normalize_name, quote, select_from, select_list, select_where};
 use parser::{Parser, Signs};
 pub use statement::*;
 pub use types::resolve_type;

@@ -334,13 +334,6 @@ pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
-pub fn quote_if_needed(name: &str) -> String {
-    let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-        && RESERVED.split(' ').all(|word| word != name);
-    if is_plain { name.to_owned() } else { quote(name) }
-}
-
 /// `SELECT columns FROM relation`, or `*` for no columns.
 pub fn select_from(relation: &Name, columns: &[String]) -> Result<Box<Query>> {
     let list = Vec::from_iter(columns.iter().map(|name| quote(name))).join(", ");

@@ -1,10 +1,11 @@
 //! Statements about the session: transactions, settings, prepared statements and cursors.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use millrace_functions::keywords::quote_ident;
 use millrace_types::time::Interval;
 use millrace_types::{Context, Result, Scalar, SqlState, parse_text};
 
-use super::parser::{Parser, quote_if_needed, unknown_statement};
+use super::parser::{Parser, unknown_statement};
 use super::{Declare, Direction, Modes, Statement, TransactionCommand, at, parameter_number};
 
 impl Parser<'_> {
@@ -159,8 +160,9 @@ impl Parser<'_> {
         }
         let is_default = self.eat("default") || (name == "timezone" && self.eat("local"));
         // Each item of a search path is one name, however it was quoted.
-        let item =
-            |parser: &mut Self| parser.value().map(|it| if name == "search_path" { quote_if_needed(&it) } else { it });
+        let item = |parser: &mut Self| {
+            parser.value().map(|it| if name == "search_path" { quote_ident(&it).into_owned() } else { it })
+        };
         let value = if is_default { None } else { Some(self.list(item)?.join(", ")) };
         Ok(Statement::Set { name, value, is_local, tag: "SET" })
     }

@@ -1,11 +1,11 @@
 //! What binding a statement keeps track of, and what it gives.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::{NamedWindowDefinition, Query, SelectItem};
 use millrace_functions::Library;
-use millrace_types::{Column, Error, Result, SqlState, Type};
+use millrace_types::{Column, Error, Origin, Result, SqlState, Type};
 use tokio_util::sync::CancellationToken;
 
 use super::query::{CommonTable, Order};
@@ -91,6 +91,7 @@ pub struct Binder<'a> {
     /// The catalog as the view that is being expanded sees it.
     pub(super) in_view: Option<Catalog>,
     pub(super) labels: Vec<String>,
+    pub(super) origins: HashMap<Id, Origin>,
     pub(super) used: HashSet<Id>,
     /// The level of each column that has been named so far.
     pub(super) named_levels: Vec<usize>,
@@ -124,6 +125,7 @@ impl<'a> Binder<'a> {
             common_tables,
             relations,
             labels,
+            origins: HashMap::new(),
             used,
             named_levels,
             tombstone_columns,
@@ -151,10 +153,15 @@ impl<'a> Binder<'a> {
         let visible =
             |columns: Vec<ScopeColumn>| columns.into_iter().filter(|it| !it.is_hidden).map(|it| it.name).collect();
         let (scope, aggregates, has_windows) = self.last_select;
+        let origin = |expr: &Expr| self.origins.get(&expr.id()?).copied();
         Ok(Bound {
             rel: rows.order.sorted(rows.rel),
             outputs: rows.columns.iter().filter_map(|column| column.expr.id()).collect(),
-            columns: rows.columns.iter().map(|column| column.expr.column(&column.name)).collect(),
+            columns: rows
+                .columns
+                .iter()
+                .map(|it| Column { origin: origin(&it.expr), ..it.expr.column(&it.name) })
+                .collect(),
             relations: self.relations,
             labels: self.labels,
             used: self.used,

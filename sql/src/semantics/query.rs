@@ -97,6 +97,8 @@ impl Binder<'_> {
         let mut list: Vec<(Id, Expr)> = Vec::new();
         for column in columns.iter_mut().filter(|column| !matches!(column.expr.kind, Kind::Untyped { .. })) {
             let (definition, var) = self.define(&column.name, column.expr.clone());
+            let origin = column.expr.id().and_then(|id| self.origins.get(&id).copied());
+            self.origins.extend(var.id().zip(origin));
             list.push(definition);
             column.expr = var;
         }

@@ -109,6 +109,7 @@ impl Binder<'_> {
 
     /// Inside a view, a relation has the columns that it had when the view was made, under the names that they had.
     fn as_bound(&mut self, name: &Name, topic: &Arc<Topic>, slots: Vec<(usize, ScopeColumn)>) -> Vec<ScopeColumn> {
+        self.origins.extend(slots.iter().filter_map(|(slot, it)| Some((it.expr.id()?, topic.schema.origin(*slot)))));
         self.note(
             name,
             Some(topic),

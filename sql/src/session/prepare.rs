@@ -149,7 +149,9 @@ impl Session {
             }
             Statement::WithLockingSubqueries(inner) => Box::pin(self.columns_of(env, &unlocked(inner))).await?,
             Statement::Ack { scope: AckScope::Record(place), .. } => {
-                query::describe_exprs(env, &[&place[0], &place[1]], &[Scalar::Int8.into(); 2]).await.map(|_| None)?
+                query::describe_exprs(env, &[&place[0], &place[1]], &[Scalar::Int4.into(), Scalar::Int8.into()])
+                    .await
+                    .map(|_| None)?
             }
             Statement::Ddl(Ddl::Group(_, ddl)) => {
                 let (exprs, types): (Vec<_>, Vec<_>) = ddl::group_arguments(ddl).unzip();

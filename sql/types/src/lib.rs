@@ -22,4 +22,4 @@ pub use cast::{CastKind, can_cast, cast, put_integer};
 pub use codec::{Context, Format, fixed, format_text, integer, parse_binary, parse_text, utf8};
 pub use error::{Error, Result, SqlState, Violated, excerpt};
 pub use system::{put_for_client, reg};
-pub use ty::{Column, Reg, Scalar, Type};
+pub use ty::{Column, Origin, Reg, Scalar, Type};

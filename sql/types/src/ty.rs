@@ -73,15 +73,26 @@ pub struct Type {
 }
 
 /// A column of a result.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Column {
     pub name: String,
     pub ty: Type,
+    pub origin: Option<Origin>,
+}
+
+/// The OID of the table or view that a column is taken from as it is, and its number there.
+pub type Origin = (u32, i16);
+
+/// Rows are alike wherever they come from.
+impl PartialEq for Column {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, self.ty) == (&other.name, other.ty)
+    }
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: impl Into<Type>) -> Self {
-        Self { name: name.into(), ty: ty.into() }
+        Self { name: name.into(), ty: ty.into(), origin: None }
     }
 }
 
