@@ -35,6 +35,26 @@ impl Visitor for Unfit {
     }
 }
 
+/// Finds an alias that names a relation's columns by their places.
+struct ByPlace;
+
+impl Visitor for ByPlace {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        let alias = match factor {
+            TableFactor::Table { args: Some(args), .. } if At::from_arguments(&args.args).is_none() => None,
+            TableFactor::Table { alias, .. } | TableFactor::NestedJoin { alias, .. } => alias.as_ref(),
+            _ => None,
+        };
+        if alias.is_some_and(|alias| !alias.columns.is_empty()) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+}
+
 /// Whether these lead to `view`, through any chain of views.
 fn reaches(catalog: &Catalog, bindings: &[Binding], view: &Topic) -> bool {
     let (mut reached, mut next) = (BTreeSet::new(), Vec::from_iter(bindings.iter().filter_map(|it| it.relation)));
@@ -77,9 +97,15 @@ impl Work {
         if let ControlFlow::Break(what) = query.visit(&mut Unfit) {
             return Err(Error::unsupported(format!("{what} in a view"), "Write that query out where it is needed."));
         }
-        let (mut columns, bindings) =
+        let (mut columns, mut bindings) =
             query::define_view(&Env { params: Default::default(), ..env.clone() }, &query).await?;
         create::rename(&mut columns, listed)?;
+        // Dropping any column would then move the others to other names.
+        if query.visit(&mut ByPlace).is_break() {
+            for binding in &mut bindings {
+                binding.used = binding.columns.iter().map(|(_, slot)| *slot).collect();
+            }
+        }
         let mut relations = bindings.iter().filter_map(|binding| catalog.by_oid(binding.relation?));
         let mut name = name.clone();
         if relations.any(|it| catalog.namespace_of(it).is_temporary()) && name.schema.as_deref() != Some(PG_TEMP) {

@@ -163,6 +163,13 @@ impl Plan {
                 Relation::Topic(_, Some(_)) => {
                     return Err(Error::unsupported("AT in a sink's statement", "Put it after the sink's own FROM."));
                 }
+                // There it would be the whole topic, once for each row.
+                Relation::Topic(topic, None) if topic.id == source.id => {
+                    return Err(Error::unsupported(
+                        "reading a sink's source through a view",
+                        "Name the source itself.",
+                    ));
+                }
                 Relation::Topic(topic, None) => joined.push(topic.id),
                 Relation::Given(_) => source_reads += 1,
                 Relation::System(_) => {}

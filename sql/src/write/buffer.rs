@@ -11,7 +11,7 @@ use millrace_engine::log::{BatchBuilder, Entry, Record};
 use millrace_engine::read::Reader;
 use millrace_engine::txn::{Acks, Target, Transaction, Writer};
 use millrace_engine::{LogId, Micros, SECOND, TopicId};
-use millrace_types::{Result, SqlState};
+use millrace_types::{Error, Result, SqlState};
 
 use super::Sent;
 use super::locks::Own;
@@ -74,6 +74,17 @@ pub struct Writes {
 
 fn batch_bytes(topic: &Topic) -> usize {
     (topic.config.segment_bytes as usize).min(BATCH_BYTES)
+}
+
+/// A topic that ADD PRIMARY KEY has replaced is not missing, and a client may try again.
+fn explain(error: Error, writer: &Writer, written: &BTreeMap<TopicId, (Arc<Topic>, u32)>) -> Error {
+    let metadata = writer.engine.metadata();
+    let is_replaced =
+        |topic: &Topic| metadata.is_gone(topic.id) && metadata.topics.values().any(|now| now.number() == topic.oid());
+    match written.values().find(|(topic, _)| is_replaced(topic)) {
+        Some((topic, _)) if error.state == SqlState::UNDEFINED_TABLE => crate::query::changed(topic),
+        _ => error,
+    }
 }
 
 impl Writes {
@@ -208,7 +219,8 @@ impl Writes {
 
     async fn send_closed(&mut self) -> Result<()> {
         while let Some(log) = self.closed.front().map(|next| next.target.log) {
-            self.begin().await?.make_room(log).await.sql()?;
+            let room = self.begin().await?.make_room(log).await.sql();
+            room.map_err(|error| explain(error, &self.writer, &self.topics))?;
             let (Some(transaction), Some(next)) = (&mut self.transaction, self.closed.pop_front()) else { break };
             self.closed_bytes -= next.draft.header.entry_bytes() as usize;
             transaction.send(next.target, next.draft, next.number);
@@ -232,7 +244,8 @@ impl Writes {
         self.close_all();
         self.send_closed().await?;
         if let Some(transaction) = &mut self.transaction {
-            transaction.flush().await.sql()?;
+            let flushed = transaction.flush().await.sql();
+            flushed.map_err(|error| explain(error, &self.writer, &self.topics))?;
         }
         self.own = Own::default();
         Ok(())
@@ -301,10 +314,12 @@ impl Writes {
     pub async fn commit(mut self, changes: Vec<Change>, acks: Acks) -> Result<Sent> {
         self.close_all();
         let acks = if self.topics.values().any(|(topic, _)| topic.config.is_keyed()) { Acks::All } else { acks };
-        if self.transaction.is_none() && changes.is_empty() && (self.closed.len() <= 1 || acks != Acks::All) {
-            return self.produce_each(acks).await;
-        }
-        Box::pin(self.commit_together(changes)).await
+        let (writer, topics) = (self.writer.clone(), std::mem::take(&mut self.topics));
+        let is_simple =
+            self.transaction.is_none() && changes.is_empty() && (self.closed.len() <= 1 || acks != Acks::All);
+        let sent =
+            if is_simple { self.produce_each(acks).await } else { Box::pin(self.commit_together(changes)).await };
+        sent.map_err(|error| explain(error, &writer, &topics))
     }
 
     /// The same, in a task of its own, so that this future may be dropped.
