@@ -127,7 +127,7 @@ impl Planner<'_> {
         let (mut all, mut computed) = (kept.unwrap_or_else(|| columns_of(&plan)), Vec::new());
         for (id, expr) in columns {
             let mut expr = expr.clone();
-            plan = self.join_subqueries(plan, &mut expr)?;
+            plan = self.join_subqueries(plan, &mut expr, &[])?;
             computed.push(self.scalar(&expr)?.alias(self.name(*id)));
         }
         all.extend(computed);

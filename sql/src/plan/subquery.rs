@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 
 use datafusion::logical_expr::{self as df, JoinType, LogicalPlan as Plan, Operator, lit};
-use millrace_types::{Error, Result, Type};
+use millrace_functions::BUILTINS;
+use millrace_types::{Error, Result, Scalar, Type};
 
 use super::{Planner, columns_of, join, project};
 use crate::error::ToSql;
@@ -74,6 +75,21 @@ fn untied(rel: &Rel) -> Option<(Rel, Expr)> {
     }
 }
 
+/// What holds for the rows that an argument is evaluated for, as far as that can be tested outside the expression.
+fn reaching(expr: &Expr, place: usize) -> Vec<Expr> {
+    let is_not = |test: &Expr, truth| test.clone().compared(Operator::IsDistinctFrom, Expr::truth(truth));
+    let guard = |(earlier, test): (usize, &Expr)| match expr.kind {
+        Kind::Case if earlier % 2 == 1 => None,
+        Kind::Case if earlier + 1 == place => Some(test.clone()),
+        Kind::Case | Kind::Or => Some(is_not(test, true)),
+        Kind::And => Some(is_not(test, false)),
+        Kind::Coalesce => Some(test.clone().test_null()),
+        _ => None,
+    };
+    let stands_alone = |guard: &Expr| !guard.is_volatile() && !guard.has(&|part| matches!(part.kind, Kind::Local(_)));
+    expr.args[..place].iter().enumerate().filter_map(guard).take_while(stands_alone).collect()
+}
+
 impl Planner<'_> {
     pub(super) fn join(
         &mut self,
@@ -88,9 +104,9 @@ impl Planner<'_> {
             JoinKind::Inner if is_plain => {
                 join(plan, self.lower(right, None)?, JoinType::Inner, None).and_then(|plan| self.filter(plan, on))
             }
-            JoinKind::Inner => self.beside(plan, right, JoinType::Inner).and_then(|plan| self.filter(plan, on)),
+            JoinKind::Inner => self.beside(plan, right, JoinType::Inner, &[]).and_then(|plan| self.filter(plan, on)),
             JoinKind::Left if !is_plain || on.has_subquery() => {
-                self.beside(plan, &right.clone().filter(on.clone()), JoinType::Right)
+                self.beside(plan, &right.clone().filter(on.clone()), JoinType::Right, &[])
             }
             JoinKind::Left => join(plan, self.lower(right, None)?, JoinType::Left, Some(self.condition(on)?)),
             JoinKind::Full if domain.is_some() => Err(unsupported("a FULL JOIN")),
@@ -99,18 +115,31 @@ impl Planner<'_> {
     }
 
     /// Puts a subquery's rows beside each row of the plan. A `Right` join also keeps those for which it has none.
-    fn beside(&mut self, plan: Plan, rel: &Rel, kind: JoinType) -> Result<Plan> {
+    /// It is run only for the rows that pass the `guards`.
+    fn beside(&mut self, plan: Plan, rel: &Rel, kind: JoinType, guards: &[Expr]) -> Result<Plan> {
         let (columns, key) = (rel.free(), self.new_id("outer"));
         if columns.is_empty() {
             return join(self.lower(rel, None)?, plan, kind, (kind == JoinType::Right).then(|| lit(true)));
         }
-        if kind == JoinType::Inner && only_expands(rel) {
+        if kind == JoinType::Inner && only_expands(rel) && guards.is_empty() {
             return self.lower(rel, Some(&Domain { plan, key, columns }));
         }
-        let (plan, values) = (self.share(plan)?, Vec::from_iter(columns.iter().map(|(id, ty)| Expr::var(*id, *ty))));
-        let plan = self.compute(plan, None, &[(key, pack(values))])?;
+        let mut values = Vec::from_iter(columns.iter().map(|(id, ty)| Expr::var(*id, *ty)));
+        if rel.is_volatile() {
+            // Then equal values do not share a run.
+            values.extend(
+                BUILTINS.named("gen_random_uuid").iter().map(|it| Expr::new(Kind::Call(it.clone()), [], Scalar::Uuid)),
+            );
+        }
+        let guarded = |key, guard: &Expr| Expr::new(Kind::Case, [guard.clone(), key, Expr::null(BYTEA)], BYTEA);
+        let kind = if guards.is_empty() { kind } else { JoinType::Right };
+        let plan = self.compute(plan, None, &[(key, guards.iter().rev().fold(pack(values), guarded))])?;
+        let plan = self.share(plan)?;
         let distinct = df::Aggregate::try_new(plan.clone().into(), vec![self.column(key)], Vec::new()).sql()?;
         let mut domain = Domain { plan: Plan::Aggregate(distinct), key, columns };
+        if !guards.is_empty() {
+            domain.plan = self.filter(domain.plan, &Expr::var(key, BYTEA).test_null().negated_if(true))?;
+        }
         domain.plan = self.compute(domain.plan.clone(), None, &domain.unpacked())?;
         let (rows, own_key) = (self.lower(rel, Some(&domain))?, self.new_id("outer"));
         let outputs = rel.outputs().into_iter().filter(|id| self.has(&rows, *id)).map(|id| self.column(id));
@@ -127,11 +156,15 @@ impl Planner<'_> {
     }
 
     /// Joins an expression's subqueries to the plan, and makes it read their results.
-    pub(super) fn join_subqueries(&mut self, mut plan: Plan, expr: &mut Expr) -> Result<Plan> {
+    /// `guards` hold for the rows that reach it.
+    pub(super) fn join_subqueries(&mut self, mut plan: Plan, expr: &mut Expr, guards: &[Expr]) -> Result<Plan> {
+        if !expr.has_subquery() {
+            return Ok(plan);
+        }
         match expr.kind.clone() {
             Kind::Single(rel) => {
                 if !rel.outputs().iter().all(|id| self.has(&plan, *id)) {
-                    plan = self.beside(plan, &rel, JoinType::Inner)?;
+                    plan = self.beside(plan, &rel, JoinType::Inner, guards)?;
                 }
                 *expr = expr.args.swap_remove(0);
             }
@@ -158,6 +191,7 @@ impl Planner<'_> {
                     plan,
                     &Rel::Aggregate { input: input.into(), keys: Vec::new(), calls: vec![count] },
                     JoinType::Inner,
+                    guards,
                 )?;
                 *expr = Expr::var(id, INT8).compared(Operator::Gt, Expr::int8(0));
             }
@@ -168,14 +202,21 @@ impl Planner<'_> {
             }
             _ => {}
         }
-        expr.args.iter_mut().try_fold(plan, |plan, arg| self.join_subqueries(plan, arg))
+        for place in 0..expr.args.len() {
+            if expr.args[place].has_subquery() {
+                let guards = [guards, &reaching(expr, place)].concat();
+                plan = self.join_subqueries(plan, &mut expr.args[place], &guards)?;
+            }
+        }
+        Ok(plan)
     }
 
     pub(super) fn filter(&mut self, mut plan: Plan, condition: &Expr) -> Result<Plan> {
         let mut parts = Vec::new();
         conjuncts(condition, &mut parts);
         // The plain ones go first, so that subqueries run for fewer rows.
-        let (later, plain): (Vec<_>, Vec<_>) = parts.into_iter().partition(Expr::has_subquery);
+        let (later, plain): (Vec<_>, Vec<_>) =
+            parts.into_iter().partition(|part| part.has_subquery() || part.is_volatile());
         if !plain.is_empty() {
             let condition = self.condition(&Expr::joined(Kind::And, plain))?;
             plan = Plan::Filter(df::Filter::try_new(condition, plan.into()).sql()?);
@@ -197,9 +238,15 @@ impl Planner<'_> {
                 let kind = if is_negated { JoinType::RightAnti } else { JoinType::RightSemi };
                 join(self.lower(&rows, None)?, plan, kind, Some(self.condition(&ties)?))
             }
+            // DataFusion would move it to one side of a join, if it saw no column in it.
+            _ if !test.has_subquery() => {
+                let id = self.new_id("passes");
+                let plan = self.compute(plan, None, &[(id, condition.clone())])?;
+                self.filter(plan, &condition.like(Kind::Var(id), []))
+            }
             _ => {
                 let own = columns_of(&plan);
-                let plan = self.join_subqueries(plan, &mut condition)?;
+                let plan = self.join_subqueries(plan, &mut condition, &[])?;
                 project(self.filter(plan, &condition)?, own)
             }
         }

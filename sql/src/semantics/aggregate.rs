@@ -12,6 +12,7 @@ use super::call::{Written, no_function};
 use super::compare::{is_plain, key};
 use super::expr::{BOOL, EXACT, FLOAT8, INT8, UNKNOWN};
 use super::{Aggregate, Binder, Expr, Gather, Kind, Reducer, SortKey, Window, internal, pack, unpack};
+use crate::compute;
 
 const BUILT: &str = "count sum avg min max array_agg bool_and bool_or every bit_and bit_or bit_xor variance var_samp var_pop \
     stddev stddev_samp stddev_pop";
@@ -75,7 +76,10 @@ impl Binder<'_> {
         items.into_iter().map(|item| Ok((self.typed(&item.expr)?, super::query::direction(item)))).collect()
     }
 
-    pub(super) fn reduce(&mut self, within: &mut Reduction, reducer: Reducer, args: Vec<Expr>, ty: Type) -> Expr {
+    pub(super) fn reduce(&mut self, within: &mut Reduction, reducer: Reducer, mut args: Vec<Expr>, ty: Type) -> Expr {
+        for (arg, filter) in args.iter_mut().filter(|arg| compute::can_fail(arg)).zip(within.filter.iter().cycle()) {
+            *arg = arg.like(Kind::Case, [filter.clone(), arg.clone(), Expr::null(arg.ty)]);
+        }
         let mut call =
             Aggregate { id: 0, ty, reducer, args, filter: within.filter.clone(), is_distinct: within.is_distinct };
         let is_volatile = call.args.iter().chain(&call.filter).any(Expr::is_volatile);
@@ -153,7 +157,7 @@ impl Binder<'_> {
                 Expr::new(Kind::FromKey, [self.native(within, name, key(value)?, INT8)], ty)
             }
             true if !ty.scalar.is_float() => Expr { is_inferred, ..self.native(within, name, value, ty) },
-            _ => self.fold(within, internal::function(if name == "min" { "least" } else { "greatest" }), value),
+            _ => self.fold(within, internal::function(name), value),
         })
     }
 

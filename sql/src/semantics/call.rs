@@ -120,9 +120,7 @@ impl Binder<'_> {
             names.push(name);
             args.push(match value {
                 FunctionArgExpr::Expr(expr) => self.expr(expr)?,
-                FunctionArgExpr::QualifiedWildcard(item) => {
-                    super::expression::row(self.item_columns(&normalize_name(item)?.name)?)
-                }
+                FunctionArgExpr::QualifiedWildcard(item) => self.whole_row(&normalize_name(item)?.name)?,
                 _ => return Err(SqlState::SYNTAX_ERROR.error("syntax error at or near \"*\"")),
             });
         }

@@ -9,7 +9,7 @@ use millrace_types::{Error, Result, Scalar, SqlState, Type, array};
 use super::binder::refuse;
 use super::compare::with;
 use super::expr::{BOOL, INT4, UNKNOWN};
-use super::scope::ScopeColumn;
+use super::scope::{ONLY_VALUE, PRESENCE, ScopeColumn};
 use super::{Binder, Expr, Kind, Operand, internal};
 use crate::dialect::{normalize, normalize_name, resolve_type};
 
@@ -29,7 +29,7 @@ fn without_brackets(expr: &ast::Expr) -> &ast::Expr {
     if let ast::Expr::Nested(inner) = expr { without_brackets(inner) } else { expr }
 }
 
-pub fn row(columns: Vec<ScopeColumn>) -> Expr {
+fn row(columns: Vec<ScopeColumn>) -> Expr {
     let fields = columns.iter().map(|it| millrace_types::Column::new(&it.name, it.expr.ty)).collect();
     let args: Vec<_> = columns.into_iter().flat_map(|column| [Expr::text(&column.name), column.expr]).collect();
     Expr { fields: Some(fields), ..internal::call("row", args, Scalar::Record) }
@@ -97,7 +97,7 @@ impl Binder<'_> {
             Identifier(name) => self.column(std::slice::from_ref(name)),
             CompoundIdentifier(names) => self.column(names),
             CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
-            QualifiedWildcard(name, _) => self.item_columns(&normalize_name(name)?.name).map(row),
+            QualifiedWildcard(name, _) => self.whole_row(&normalize_name(name)?.name),
             Cast { kind: ast::CastKind::Cast | ast::CastKind::DoubleColon, expr, data_type, array, format: None } => {
                 let ty = resolve_type(data_type)?;
                 let ty = Type { is_array: ty.is_array || *array, ..ty };
@@ -223,10 +223,21 @@ impl Binder<'_> {
         match (self.find_column(item.as_deref(), &name)?, item) {
             (Some(column), _) => Ok(column),
             (None, Some(item)) => Err(missing(format!("{item}.{name}"))),
-            _ if self.item(&name).is_ok() => self.item_columns(&name).map(row),
+            _ if self.item(&name).is_ok() => self.whole_row(&name),
             _ if SESSION_WORDS.contains(&name.as_str()) => self.call(&name, []),
             _ => Err(missing(format!("\"{name}\""))),
         }
+    }
+
+    pub(super) fn whole_row(&mut self, item: &str) -> Result<Expr> {
+        if let Some(value) = self.find_column(Some(item), ONLY_VALUE)? {
+            return Ok(value);
+        }
+        let row = row(self.item_columns(item)?);
+        Ok(match self.find_column(Some(item), PRESENCE)? {
+            Some(is_present) => row.like(Kind::Case, [is_present, row.clone(), Expr::null(row.ty)]),
+            None => row,
+        })
     }
 
     /// What `item.*` stands for.

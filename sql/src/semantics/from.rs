@@ -8,7 +8,7 @@ use millrace_types::{Error, Result, Scalar, SqlState};
 
 use super::binder::{Clause, refuse};
 use super::query::{Order, Promise, Rows};
-use super::scope::{self, Scope, ScopeColumn};
+use super::scope::{self, ONLY_VALUE, PRESENCE, Scope, ScopeColumn};
 use super::{Binder, Expr, JoinKind, Kind, Rel};
 use crate::dialect::{At, normalize, normalize_name};
 
@@ -45,7 +45,7 @@ fn joined_order(mut left: Order, right: Order, is_expansion: bool) -> Order {
 }
 
 fn is_expansion(rel: &Rel) -> bool {
-    matches!(rel, Rel::Unnest { input, .. } if **input == Rel::Unit) && !rel.free().is_empty()
+    matches!(rel, Rel::Unnest { input, .. } | Rel::Map(input, _) if **input == Rel::Unit) && !rel.free().is_empty()
 }
 
 impl Binder<'_> {
@@ -73,7 +73,18 @@ impl Binder<'_> {
         item.joins.iter().try_fold(first, |left, join| self.join(left, join))
     }
 
-    fn join(&mut self, Item { rel, mut scope, order }: Item, join: &Join) -> Result<Item> {
+    /// For a side that an outer join may fill with NULLs.
+    fn mark_presence(&mut self, Item { rel, mut scope, order }: Item) -> Item {
+        let (definition, is_present) = self.define("present", Expr::truth(true));
+        for (_, columns) in &mut scope.relations {
+            if columns.iter().all(|column| column.name != PRESENCE) {
+                columns.push(ScopeColumn::hidden(PRESENCE, is_present.clone()));
+            }
+        }
+        Item { rel: rel.map(vec![definition]), scope, order }
+    }
+
+    fn join(&mut self, left: Item, join: &Join) -> Result<Item> {
         use JoinOperator::*;
         let (constraint, keeps) = match &join.join_operator {
             Join(constraint) | Inner(constraint) | CrossJoin(constraint @ JoinConstraint::None) => {
@@ -84,9 +95,11 @@ impl Binder<'_> {
             FullOuter(constraint) => (constraint, (true, true)),
             _ => return Err(Error::unsupported("this kind of join", "Use an inner, outer or cross join.")),
         };
+        let Item { rel, mut scope, order } = if keeps.1 { self.mark_presence(left) } else { left };
         let mut beside = self.level().scope.clone();
         beside.extend(scope.clone())?;
         let right = self.in_scope(beside, |binder| binder.factor(&join.relation))?;
+        let right = if keeps.0 { self.mark_presence(right) } else { right };
         if keeps.1 && right.rel.free().keys().any(|id| rel.outputs().contains(id)) {
             return Err(SqlState::INVALID_COLUMN_REFERENCE
                 .error("the combining JOIN type must be INNER or LEFT for a LATERAL reference"));
@@ -160,7 +173,8 @@ impl Binder<'_> {
         let ((own_name, mut rows), alias) = match factor {
             TableFactor::NestedJoin { table_with_joins, alias: None } => return self.joined(table_with_joins),
             TableFactor::NestedJoin { table_with_joins, alias } => {
-                let Item { rel, scope, order } = self.joined(table_with_joins)?;
+                let Item { rel, mut scope, order } = self.joined(table_with_joins)?;
+                scope.columns.retain(|column| !column.is_hidden);
                 ((String::new(), Rows { rel, columns: scope.columns, order }), alias)
             }
             TableFactor::Derived { subquery, alias, sample: None, lateral } => {
@@ -237,7 +251,18 @@ impl Binder<'_> {
             [_] if let Some(alias) = alias => normalize(&alias.name),
             _ => name.into(),
         };
-        let mut rows = self.unnest(Rel::Unit, calls)?;
+        let mut rows = match &calls[..] {
+            [only] if !only.returns_set() => {
+                let ((value, column), (ordinal, first)) =
+                    (self.define(name, only.clone()), self.define("ordinality", Expr::int8(1)));
+                Rows {
+                    rel: Rel::Unit.map(vec![value, ordinal]),
+                    columns: vec![ScopeColumn::new(name, column)],
+                    order: Order::natural([first]),
+                }
+            }
+            _ => self.unnest(Rel::Unit, calls)?,
+        };
         for column in std::mem::take(&mut rows.columns) {
             match column.expr.ty.scalar {
                 Scalar::Record => rows.columns.extend(super::expression::fields(&column.expr)?),
@@ -245,6 +270,9 @@ impl Binder<'_> {
             }
         }
         rows.columns.extend(is_numbered.then(|| ScopeColumn::new("ordinality", rows.order.keys[0].0.clone())));
+        if let [only] = &rows.columns[..] {
+            rows.columns.push(ScopeColumn::hidden(ONLY_VALUE, only.expr.clone()));
+        }
         Ok((name.into(), rows))
     }
 }

@@ -51,6 +51,13 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     });
     library.add("lax greatest(any...) -> any", |call| extreme(call, true));
     library.add("lax least(any...) -> any", |call| extreme(call, false));
+    // Of equal values, these take the later.
+    library.add("min(any, any) -> any", |call| {
+        extreme(&Call { values: &[call.values[1], call.values[0]], ..*call }, false)
+    });
+    library.add("max(any, any) -> any", |call| {
+        extreme(&Call { values: &[call.values[1], call.values[0]], ..*call }, true)
+    });
     library
         .add("lax array(any...) -> anyarray", |call| Ok(Array(Vec::from_iter(call.values.iter().copied().map(raw)))));
     library.add("element(anyarray, int4) -> any", |call| {
@@ -103,11 +110,16 @@ pub fn unpack(packed: Expr, index: usize, ty: Type) -> Expr {
     call("unpack", [packed, Expr::int4(index as i32)], ty)
 }
 
+/// The same bytes, as another type.
+pub fn retyped(value: Expr, ty: Type) -> Expr {
+    call("same", [value], ty)
+}
+
 pub fn ordinals(arrays: Vec<Expr>) -> Expr {
     call("ordinals", arrays, Type::array_of(millrace_types::Scalar::Int8))
 }
 
 /// A value that DataFusion can tell nothing about, not even that it is never NULL.
 pub fn same(value: Expr) -> Expr {
-    value.like(Kind::Call(function("same")), [value.clone()])
+    retyped(value.clone(), value.ty)
 }

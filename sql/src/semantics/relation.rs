@@ -17,10 +17,6 @@ use crate::query::Given;
 /// A relation that the statement's own text names, with the id of each of its slots.
 pub(super) type Named = (Name, Option<Arc<Topic>>, Vec<(usize, Id)>);
 
-fn hidden(name: &str, expr: Expr) -> ScopeColumn {
-    ScopeColumn { is_hidden: true, ..ScopeColumn::new(name, expr) }
-}
-
 impl Binder<'_> {
     /// The columns of a new view's query, and what its names stand for.
     pub fn bind_view(mut self, query: &Query) -> Result<(Vec<Column>, Vec<Binding>)> {
@@ -70,7 +66,8 @@ impl Binder<'_> {
             (.., Some(table)) => {
                 self.note(name, None, Vec::new());
                 let mut rows = self.scan(name, Relation::System(table), &table.columns());
-                rows.columns.push(hidden("tableoid", Expr::constant(Scalar::Oid, table.oid().to_be_bytes())));
+                rows.columns
+                    .push(ScopeColumn::hidden("tableoid", Expr::constant(Scalar::Oid, table.oid().to_be_bytes())));
                 Ok(rows)
             }
             _ => Err(SqlState::WRONG_OBJECT_TYPE.error(format!("\"{name}\" has no rows to read"))),
@@ -142,8 +139,9 @@ impl Binder<'_> {
         }
         let [partition, offset, timestamp, _, deleted] = std::array::from_fn(|place| system[place].expr.clone());
         self.tombstone_columns.extend(deleted.id().map(|id| (id, self.relations.len() - 1)));
-        let mut more = vec![hidden("ctid", internal::call("ctid", [partition.clone(), offset.clone()], Scalar::Tid))];
-        more.push(hidden("tableoid", Expr::constant(Scalar::Oid, topic.oid().to_be_bytes())));
+        let mut more =
+            vec![ScopeColumn::hidden("ctid", internal::call("ctid", [partition.clone(), offset.clone()], Scalar::Tid))];
+        more.push(ScopeColumn::hidden("tableoid", Expr::constant(Scalar::Oid, topic.oid().to_be_bytes())));
         more.retain(|column| topic.schema.find(&column.name).is_none());
         if follows == Some(false) {
             // Time never goes back within a partition, and taking the oldest rows first starves none.
@@ -151,7 +149,7 @@ impl Binder<'_> {
             self.used.extend(keys.iter().filter_map(Expr::id));
             rows.order = Order { is_replay: true, ..Order::natural(keys) };
         }
-        let system = system.into_iter().map(|column| hidden(&column.name, column.expr));
+        let system = system.into_iter().map(|column| ScopeColumn::hidden(&column.name, column.expr));
         Rows { columns: self.as_bound(name, &topic, slots).into_iter().chain(system).chain(more).collect(), ..rows }
     }
 

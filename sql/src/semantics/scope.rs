@@ -4,6 +4,11 @@ use millrace_types::{Result, SqlState};
 
 use super::Expr;
 
+/// Hidden columns that no statement can name: the value of a function that has only one, and one that is NULL where
+/// an outer join found no row.
+pub const ONLY_VALUE: &str = "\0value";
+pub const PRESENCE: &str = "\0presence";
+
 #[derive(Clone, Debug)]
 pub struct ScopeColumn {
     pub name: String,
@@ -15,6 +20,10 @@ pub struct ScopeColumn {
 impl ScopeColumn {
     pub fn new(name: impl Into<String>, expr: Expr) -> Self {
         Self { name: name.into(), expr, is_hidden: false }
+    }
+
+    pub fn hidden(name: &str, expr: Expr) -> Self {
+        Self { is_hidden: true, ..Self::new(name, expr) }
     }
 }
 

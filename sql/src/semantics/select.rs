@@ -5,11 +5,11 @@ use datafusion::sql::sqlparser::ast::{
     self, Distinct, GroupByExpr, OrderByExpr, Select, SelectItem, SelectItemQualifiedWildcardKind as Starred,
     WildcardAdditionalOptions,
 };
-use millrace_types::{Error, Result, SqlState, Type, array};
+use millrace_types::{Error, Result, Scalar, SqlState, Type};
 
 use super::binder::{Clause, Level, refuse};
 use super::compare::key;
-use super::expr::INT8;
+use super::expr::{BYTEA, INT8};
 use super::query::{Order, Promise, Rows, direction};
 use super::scope::ScopeColumn;
 use super::{Binder, Expr, Kind, Rel, SortKey, Window, column_name};
@@ -100,16 +100,20 @@ impl Binder<'_> {
         let (mut arrays, mut columns) = (Vec::new(), Vec::new());
         for call in calls {
             let (var, ty) = (call.like(Kind::Var(self.new_id("element")), []), Type::array_of(call.ty.scalar));
-            let (name, array) = match call.kind {
-                _ if call.ty.is_array => return Err(array::other_shape()),
-                Kind::Set(function) if function.name == "unnest" && call.args[0].ty == ty => {
-                    (function.name, call.args[0].clone())
-                }
-                Kind::Set(function) => (function.name, Expr::new(Kind::Call(function), call.args, ty)),
-                _ => ("", super::internal::call("array", [call], ty)),
+            let (Kind::Set(function), mut args) = (call.kind, call.args) else { return Err(Error::internal("no set")) };
+            // An array holds no arrays, so a set's are packed.
+            let (ty, value) = if call.ty.is_array {
+                (Type::array_of(Scalar::Bytea), super::internal::retyped(Expr { ty: BYTEA, ..var.clone() }, call.ty))
+            } else {
+                (ty, var.clone())
             };
-            arrays.extend(var.id().map(|id| (id, array)));
-            columns.push(ScopeColumn::new(name, var));
+            let is_given = function.name == "unnest" && args[0].ty == ty;
+            arrays.extend(var.id().zip(Some(if is_given {
+                args.swap_remove(0)
+            } else {
+                Expr::new(Kind::Call(function), args, ty)
+            })));
+            columns.push(ScopeColumn::new("", value));
         }
         let ordinal = self.new_id("ordinality");
         Ok(Rows {
@@ -180,10 +184,8 @@ impl Binder<'_> {
             written.iter().map(|it| self.result_value(it, &mut columns, "DISTINCT ON")).collect::<Result<_>>()?;
         for (index, column) in columns.iter_mut().enumerate() {
             let value = std::mem::replace(&mut column.expr, Expr::truth(true));
-            column.expr = self.settle(
-                value,
-                targets.get(index).filter(|ty| !is_distinct || ty.scalar != millrace_types::Scalar::Unknown),
-            )?;
+            column.expr =
+                self.settle(value, targets.get(index).filter(|ty| !is_distinct || ty.scalar != Scalar::Unknown))?;
         }
         let mut groups = self.groups(group_by, &columns, &rel)?;
         let Some(Level { scope, aggregates, mut windows, mut order, .. }) = self.levels.pop() else {
@@ -225,7 +227,15 @@ impl Binder<'_> {
             order = Order::asked(sorts.iter().cloned().chain(arrival).collect())?;
         }
         order.keys.extend(expanded.order.keys.into_iter().filter(|_| !is_distinct));
-        let rows = Rows { rel: expanded.rel, columns, order };
+        let mut rows = Rows { rel: expanded.rel, columns, order };
+        // So that `nextval` counts in the order that was asked for.
+        if select.distinct.is_none()
+            && rows.columns.iter().any(|it| it.expr.is_volatile())
+            && !sorts.is_empty()
+            && !sorts.iter().any(|it| it.0.is_volatile())
+        {
+            (rows.rel, rows.order.promise) = (rows.order.sorted(rows.rel), Promise::Natural);
+        }
         match &select.distinct {
             Some(Distinct::Distinct) => self.distinct(rows, sorts),
             Some(Distinct::On(_)) => self.distinct_on(rows, &sorts, distinct_on),
