@@ -43,7 +43,7 @@ fn nesting_works_up_to_its_limit() {
             assert_eq!(wire.sql(&format!("SELECT {expr} FROM t")), expected, "{depth} of {}", &expr[..20]);
         }
     }
-    assert_eq!(wire.sql(&format!("SELECT {} FROM t", nested("coalesce(1 + ", "a", ", 2)", 40))), "E(54001)Z");
+    assert_eq!(wire.sql(&format!("SELECT {} FROM t", nested("coalesce(1 + ", "a", ", 2)", 40))), "TDCZ");
 }
 
 #[test]

@@ -68,6 +68,7 @@ scripts!(
     indexes,
     insert,
     producers,
+    queries,
     replay,
     retention,
     schemas,

@@ -107,6 +107,12 @@ impl Planner<'_> {
             unique.push(datafusion::functions_aggregate::count::count_all());
         }
         let plan = Plan::Aggregate(df::Aggregate::try_new(plan.into(), groups.clone(), unique.clone()).sql()?);
+        // DataFusion would move a filter that names no column below it, and so still give the one row.
+        let plan = if groups.is_empty() {
+            df::LogicalPlanBuilder::new(plan).limit(0, Some(1)).and_then(|it| it.build()).sql()?
+        } else {
+            plan
+        };
         let results = columns_of(&plan).split_off(groups.len());
         for (call, function) in calls.iter().zip(&functions) {
             outputs.extend(

@@ -8,6 +8,7 @@ mod aggregate;
 mod expression;
 mod fold;
 mod physical;
+mod recursion;
 mod series;
 mod shared;
 mod subquery;
@@ -19,7 +20,6 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, NullEquality, ScalarValue};
-use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
@@ -31,7 +31,7 @@ pub use physical::{optimize, physical, rules};
 use subquery::Domain;
 
 use crate::error::ToSql;
-use crate::semantics::{Bound, Expr, INT8, Id, Kind, Rel, Shared, SortKey, Window, ordinals, same};
+use crate::semantics::{Bound, Expr, INT8, Id, Kind, Rel, Shared, SortKey, Window, ordinals};
 use crate::{columnar, compute};
 
 /// Subqueries that use outer columns are planned once for each use, so nesting them multiplies.
@@ -178,7 +178,10 @@ impl Planner<'_> {
             Rel::Filter(input, condition) => self.lower(input, domain).and_then(|plan| self.filter(plan, condition)),
             Rel::Map(input, columns) => self.lower(input, domain).and_then(|plan| self.compute(plan, None, columns)),
             Rel::Project(input, columns) => {
-                self.lower(input, domain).and_then(|plan| self.compute(plan, Some(carried()), columns))
+                let (plan, mut kept) = (self.lower(input, domain)?, carried());
+                let present = columns_of(&plan);
+                kept.retain(|column| present.contains(column));
+                self.compute(plan, Some(kept), columns)
             }
             Rel::Unnest { input, arrays, ordinal } => match self.series(input, arrays, *ordinal)? {
                 Some(series) => Ok(series),
@@ -208,21 +211,7 @@ impl Planner<'_> {
                     df::Union::try_new(plans).map(Plan::Union).sql()
                 }
             }
-            Rel::Recursive { .. } if domain.is_some() => Err(subquery::unsupported("a recursive query")),
-            Rel::Recursive { name, inputs, is_distinct } => {
-                let typed = inputs[0].exprs().into_iter().map(|expr| expr.ty).zip(rel.outputs());
-                let nullable: Vec<_> = typed.map(|(ty, id)| (id, same(Expr::var(id, ty)))).collect();
-                let first =
-                    self.lower(&inputs[0], None).and_then(|plan| self.compute(plan, Some(Vec::new()), &nullable))?;
-                Builder::new(first)
-                    .to_recursive_query(self.name(*name), self.lower(&inputs[1], None)?, *is_distinct)
-                    .and_then(Builder::build)
-                    .sql()
-            }
-            Rel::Previous { name, columns } => {
-                let table = Arc::new(CteWorkTable::new(&self.name(*name), self.schema(columns)));
-                self.read(&self.name(*name), table, columns.iter().map(|(id, _)| *id).enumerate().collect())
-            }
+            Rel::Recursive { previous, inputs, is_distinct } => self.recursive(previous, inputs, *is_distinct, domain),
             Rel::Shared(shared) if domain.is_some() || Arc::strong_count(shared) == 1 => {
                 self.lower(&shared.rel, domain)
             }

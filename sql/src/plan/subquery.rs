@@ -75,6 +75,13 @@ fn untied(rel: &Rel) -> Option<(Rel, Expr)> {
     }
 }
 
+fn rename(expr: &mut Expr, columns: &[(Id, Expr)]) {
+    if let Some((new, _)) = columns.iter().find(|(_, old)| old.kind == expr.kind) {
+        expr.kind = Kind::Var(*new);
+    }
+    expr.args.iter_mut().for_each(|arg| rename(arg, columns));
+}
+
 /// What holds for the rows that an argument is evaluated for, as far as that can be tested outside the expression.
 fn reaching(expr: &Expr, place: usize) -> Vec<Expr> {
     let is_not = |test: &Expr, truth| test.clone().compared(Operator::IsDistinctFrom, Expr::truth(truth));
@@ -163,10 +170,13 @@ impl Planner<'_> {
         }
         match expr.kind.clone() {
             Kind::Single(rel) => {
-                if !rel.outputs().iter().all(|id| self.has(&plan, *id)) {
-                    plan = self.beside(plan, &rel, JoinType::Inner, guards)?;
-                }
-                *expr = expr.args.swap_remove(0);
+                // Under new names, since the same subquery may be joined again.
+                let (own, mut value) = (rel.outputs(), expr.args.swap_remove(0));
+                let read = value.free().into_iter().filter(|(id, _)| own.contains(id));
+                let renamed = Vec::from_iter(read.map(|(id, ty)| (self.new_id("subquery"), Expr::var(id, ty))));
+                rename(&mut value, &renamed);
+                plan = self.beside(plan, &Rel::clone(&rel).project(renamed), JoinType::Inner, guards)?;
+                *expr = value;
             }
             Kind::Exists(rel) => {
                 let (id, mut input) = (self.new_id("matches"), Rel::clone(&rel));

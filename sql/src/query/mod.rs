@@ -28,7 +28,7 @@ use millrace_types::{Column, Context, Error, Result, Type};
 use parking_lot::Mutex;
 pub use row_exprs::{Input, Relations, RowExprs};
 pub use runtime::Queries;
-pub use sources::{Pinned, duration, integer, pin, pin_everything, start_argument, text};
+pub use sources::{Pinned, arguments as at_arguments, duration, integer, pin, pin_everything, start_argument, text};
 
 use crate::catalog::{Binding, Catalog, Topic};
 use crate::database::Database;

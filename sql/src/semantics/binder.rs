@@ -68,6 +68,8 @@ pub(super) struct Level {
     pub aggregates: Vec<Aggregate>,
     pub windows: Vec<Window>,
     pub named_windows: Vec<NamedWindowDefinition>,
+    /// Those of its select list, for GROUP BY to name again.
+    pub subqueries: Vec<(Query, Expr)>,
     /// The order that its rows come in.
     pub order: Order,
     /// For each table with a key: the key's columns, and all of them.
@@ -77,7 +79,7 @@ pub(super) struct Level {
 impl Level {
     pub fn new(clause: Clause) -> Self {
         let (scope, aggregates, windows, named_windows, order, keyed) = Default::default();
-        Self { scope, clause, aggregates, windows, named_windows, order, keyed }
+        Self { scope, clause, aggregates, windows, named_windows, order, keyed, subqueries: Vec::new() }
     }
 }
 

@@ -85,9 +85,9 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         let (fields, is_null) = (call.values[0].map(record::fields).transpose()?, call.bool(1)?);
         Ok(fields.map_or(is_null, |fields| fields.iter().all(|(.., value)| value.is_none() == is_null)))
     });
-    // There are no pages, so a row's place is its offset and partition.
+    // There are no pages, so a row's place is its offset and partition. As in Postgres, its second number is never 0.
     library.add("ctid(int4, int8) -> tid", |call| match call.int(1)? {
-        offset @ ..0x3_ffff_fffc => Ok(Raw((offset << 14 | call.int(0)?).to_be_bytes()[2..].into())),
+        offset @ ..0x1_ffff_0000 => Ok(Raw((offset << 15 | call.int(0)? << 1 | 1).to_be_bytes()[2..].into())),
         _ => Err(Error::unsupported("ctid at so high an offset", "Use _partition and _offset.")),
     });
     library

@@ -170,7 +170,7 @@ impl Binder<'_> {
         }
         let mut rows = match &*table.query.body {
             SetExpr::SetOperation { op: ast::SetOperator::Union, .. }
-                if may_recur && super::set_operation::names(&table.query, &name) =>
+                if may_recur && super::set_operation::names(&*table.query, &name) =>
             {
                 self.recursive(table)?
             }

@@ -61,15 +61,11 @@ pub enum Rel {
     },
     /// Every input has the same columns.
     Union(Vec<Rel>),
-    /// The second input is run on its own last rows, which it reads as `Previous`, until it gives no more.
+    /// The second input is run on its own last rows, until it gives no more. Their columns are free in it, as `previous`.
     Recursive {
-        name: Id,
+        previous: Vec<(Id, Type)>,
         inputs: Vec<Rel>,
         is_distinct: bool,
-    },
-    Previous {
-        name: Id,
-        columns: Vec<(Id, Type)>,
     },
     Shared(Arc<Shared>),
 }
@@ -158,7 +154,7 @@ impl Rel {
     pub fn inputs(&self) -> Vec<&Self> {
         use Rel::*;
         match self {
-            Unit | Scan { .. } | Values { .. } | Previous { .. } | Shared(_) => Vec::new(),
+            Unit | Scan { .. } | Values { .. } | Shared(_) => Vec::new(),
             Filter(input, _) | Map(input, _) | Project(input, _) | Window(input, _) | Sort(input, _) => vec![input],
             Unnest { input, .. } | Aggregate { input, .. } | Limit { input, .. } => vec![input],
             Join { left, right, .. } => vec![left, right],
@@ -195,7 +191,7 @@ impl Rel {
         let given = || self.inputs().into_iter().flat_map(Self::outputs);
         match self {
             Self::Scan { columns, .. } => columns.iter().copied().collect(),
-            Self::Values { columns, .. } | Self::Previous { columns, .. } => columns.iter().map(|it| it.0).collect(),
+            Self::Values { columns, .. } => columns.iter().map(|it| it.0).collect(),
             Self::Map(_, columns) => given().chain(columns.iter().map(|it| it.0)).collect(),
             Self::Project(_, columns) => columns.iter().map(|it| it.0).collect(),
             Self::Unnest { arrays, ordinal, .. } => {
@@ -221,6 +217,9 @@ impl Rel {
                 input.outputs().iter().for_each(|id| _ = free.remove(id));
             }
             free.extend(input.free());
+        }
+        if let Self::Recursive { previous, .. } = self {
+            previous.iter().for_each(|(id, _)| _ = free.remove(id));
         }
         free
     }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::Query;
 use millrace_types::{Column, Result, Scalar, SqlState};
 
-use super::binder::Relation;
+use super::binder::{Relation, refuse};
 use super::query::{Order, Rows};
 use super::scope::ScopeColumn;
+use super::set_operation::names;
 use super::{Binder, Expr, Id, Rel, internal};
 use crate::catalog::{Binding, Catalog, Topic, View};
 use crate::dialect::{self, At, Name};
 use crate::pg_catalog::Table;
-use crate::query::Given;
+use crate::query::{Given, at_arguments};
 
 /// A relation that the statement's own text names, with the id of each of its slots.
 pub(super) type Named = (Name, Option<Arc<Topic>>, Vec<(usize, Id)>);
@@ -40,6 +41,12 @@ impl Binder<'_> {
 
     pub(super) fn named(&mut self, name: &Name, at: Option<At>) -> Result<Rows> {
         let common = self.common_tables.iter().rposition(|table| name.schema.is_none() && table.name == name.name);
+        for (argument, _) in at.iter().flat_map(at_arguments) {
+            refuse(
+                self.common_tables.iter().any(|table| names(argument, &table.name)),
+                "a query of a WITH in the argument of AT",
+            )?;
+        }
         let system = Table::named(self.catalog(), name);
         let topic = self.catalog().find(name).filter(|_| system.is_none()).cloned();
         let given =

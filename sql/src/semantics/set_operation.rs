@@ -3,7 +3,9 @@
 use std::ops::ControlFlow;
 
 use datafusion::logical_expr::Operator;
-use datafusion::sql::sqlparser::ast::{Cte, Query, SetExpr, SetOperator, SetQuantifier, Values, visit_relations};
+use datafusion::sql::sqlparser::ast::{
+    Cte, Query, SetExpr, SetOperator, SetQuantifier, Values, Visit, visit_relations,
+};
 use millrace_types::{Error, Result, Scalar, SqlState, Type};
 
 use super::aggregate::Reduction;
@@ -18,7 +20,7 @@ use crate::dialect::{normalize, normalize_name};
 /// As targets, these leave literals for the other side to type.
 static UNTYPED: [Type; MAX_RESULT_COLUMNS] = [UNKNOWN; MAX_RESULT_COLUMNS];
 
-pub fn names(query: &Query, table: &str) -> bool {
+pub fn names(query: &impl Visit, table: &str) -> bool {
     let is_table = |name: crate::dialect::Name| name.schema.is_none() && name.name == table;
     visit_relations(query, |name| {
         if normalize_name(name).is_ok_and(is_table) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -168,7 +170,7 @@ impl Binder<'_> {
         let SetExpr::SetOperation { left, set_quantifier, right, .. } = &**body else {
             return self.query(&table.query, &[]);
         };
-        let (first, is_distinct, name) = (self.body(left, &[])?, !is_all(set_quantifier)?, self.new_id("recursion"));
+        let (first, is_distinct) = (self.body(left, &[])?, !is_all(set_quantifier)?);
         let mut columns = Vec::new();
         for column in &first.columns {
             // The later rows may have more digits.
@@ -184,20 +186,21 @@ impl Binder<'_> {
             columns
                 .push(ScopeColumn::new(&column.name, self.define(&column.name, Expr { ty, ..column.expr.clone() }).1));
         }
-        let mut previous = Rows {
-            rel: Rel::Previous { name, columns: ids(&columns).collect() },
-            columns: columns.clone(),
-            ..Rows::default()
-        };
-        super::from::rename(&mut previous.columns, &table.alias)?;
-        self.common_tables.push(CommonTable {
-            name: normalize(&table.alias.name),
-            rows: previous,
-            weight: 0,
-            reads: 0,
-        });
+        let column = |it: &ScopeColumn| ScopeColumn::new(&it.name, self.define(&it.name, it.expr.clone()).1);
+        let mut rows = Rows { columns: columns.iter().map(column).collect(), ..Rows::default() };
+        let previous = ids(&rows.columns).collect();
+        super::from::rename(&mut rows.columns, &table.alias)?;
+        self.common_tables.push(CommonTable { name: normalize(&table.alias.name), rows, weight: 0, reads: 0 });
         let next = self.body(right, &UNTYPED)?;
-        if self.common_tables.pop().is_some_and(|table| table.reads > 1) {
+        let reads = self.common_tables.pop().map_or(0, |table| table.reads);
+        if reads == 0 {
+            return self.combine(SetOperator::Union, !is_distinct, [first, next]);
+        }
+        if self.last_select.1 {
+            return Err(SqlState::INVALID_RECURSION
+                .error("aggregate functions are not allowed in a recursive query's recursive term"));
+        }
+        if reads > 1 {
             return Err(
                 SqlState::INVALID_RECURSION.error("recursive reference to a query must not appear more than once")
             );
@@ -213,6 +216,6 @@ impl Binder<'_> {
             }
         }
         let inputs = vec![self.conform(first, &columns, Vec::new())?, self.conform(next, &columns, Vec::new())?];
-        Ok(Rows { rel: Rel::Recursive { name, inputs, is_distinct }, columns, order: Order::default() })
+        Ok(Rows { rel: Rel::Recursive { previous, inputs, is_distinct }, columns, order: Order::default() })
     }
 }

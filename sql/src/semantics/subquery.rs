@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::Query;
 use millrace_types::{Error, Result, SqlState};
 
 use super::aggregate::Reduction;
+use super::binder::Clause;
 use super::expr::BOOL;
 use super::query::Rows;
 use super::{Binder, Expr, Kind, Rel, internal};
@@ -55,8 +56,18 @@ impl Binder<'_> {
     }
 
     pub(super) fn scalar_subquery(&mut self, query: &Query) -> Result<Expr> {
+        let level = self.level();
+        if let Some((_, known)) =
+            level.subqueries.iter().find(|it| level.clause == Clause::Sets("GROUP BY") && it.0 == *query)
+        {
+            return Ok(known.clone());
+        }
         let (rows, mut values) = self.subquery(query, 1)?;
-        Ok(self.only_value(rows.rel, values.swap_remove(0)))
+        let value = self.only_value(rows.rel, values.swap_remove(0));
+        if self.level().clause == Clause::Results && !value.free().is_empty() {
+            self.level().subqueries.push((query.clone(), value.clone()));
+        }
+        Ok(value)
     }
 
     /// `(a, b) = (SELECT …)`.
