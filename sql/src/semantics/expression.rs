@@ -361,6 +361,12 @@ impl Binder<'_> {
         let left = self.expr(left)?;
         match without_brackets(right) {
             ast::Expr::Subquery(query) => self.over_subquery(symbol, is_all, left, query),
+            // The array would be copied for each row.
+            ast::Expr::Function(ast::Function { args: ast::FunctionArguments::Subquery(query), name, .. })
+                if self.function_name(name)? == "array" =>
+            {
+                self.over_subquery(symbol, is_all, left, query)
+            }
             array => self.expr(array).and_then(|array| self.over_array(symbol, is_all, left, array)),
         }
     }
