@@ -152,6 +152,12 @@ impl<'a> Table<'a> {
         self.total = label.map(|label| (line, label.to_owned()));
 
         let (fields, found) = (&self.layout.fields, record.width());
+        // As where two files were put together. The second may start with a BOM.
+        let names = record.cells().map(|cell| cell.text.trim_start_matches('\u{feff}').trim());
+        if fields.len() > 1 && !options.keep_rows && names.eq(fields.iter().map(|field| field.header.as_str())) {
+            let hint = format!("Leave it out with --skip-lines {line}, or load it with --keep-rows.");
+            return Err(Error::new("this row repeats the header").with_hint(hint).at(record.place));
+        }
         let uneven = |hint: &str| {
             let what = if options.no_header { "first row" } else { "header" };
             let error = Error::new(format!("the {what} has {} fields, and this row {found}", fields.len()));

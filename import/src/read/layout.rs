@@ -110,8 +110,9 @@ fn find_header(rows: &[Record]) -> Result<usize> {
     let first_full = rows.iter().position(|row| filled(row) >= most).unwrap_or(0);
     let is_note = |index: usize| {
         let row = &rows[index];
-        // A data frame leaves its first column, the index, unnamed.
-        let lacks_only_first = row.cell(0).text.is_empty() && filled(row) + 1 == most;
+        // A data frame leaves its first columns, the index, unnamed.
+        let unnamed = row.cells().take_while(|cell| cell.text.is_empty()).count();
+        let lacks_only_first = unnamed > 0 && filled(row) + unnamed == most;
         let is_set_apart = line(&rows[first_full]) - line(row) > (first_full - index) as u64;
         !lacks_only_first && (filled(row) * 2 <= most || (filled(row) <= 2 && is_set_apart))
     };

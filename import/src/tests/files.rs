@@ -104,6 +104,8 @@ fn a_row_that_may_not_be_what_it_seems_needs_a_flag() {
     assert_eq!(load("name\nLee, A\nDoe, J\n", "", "--header-line 1").rows, "Lee, A / Doe, J");
     refused("a,n\n,kg\n1,1\n2,2\n", "", "", &["\"kg\"", "--skip-lines 2", "--keep-rows"]);
     refused("a,n\nx,1\nTotal,1\n", "", "", &["--skip-lines 3", "--keep-rows"]);
+    refused("a,n\n1,2\na,n\n3,4\n", "", "", &["repeats the header", "--skip-lines 3"]);
+    assert_eq!(load(",,city\nbob,x,paris\nal,y,rome\n", "", "").rows, "bob|x|paris / al|y|rome");
     assert_eq!(load("a,n\n,kg\nx,1\nTotal,1\n", "", "--skip-lines 2,4").rows, "x|1");
     assert_eq!(load("a,n\nx,1\nTotal,1\n", "", "--keep-rows").rows, "x|1 / Total|1");
 }

@@ -10,7 +10,8 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     self as df, Case, ColumnarValue, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
-use millrace_types::Result;
+use millrace_types::{Result, SqlState};
+use tokio_util::sync::CancellationToken;
 
 use super::Planner;
 use crate::columnar::arrow_type;
@@ -25,6 +26,7 @@ struct Computed {
     name: String,
     result: DataType,
     can_fail: bool,
+    dropped: CancellationToken,
     signature: Signature,
 }
 
@@ -56,6 +58,10 @@ impl ScalarUDFImpl for Computed {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
+        // A join that gives no rows would otherwise keep its thread to the end.
+        if self.dropped.is_cancelled() {
+            return Err(external(SqlState::QUERY_CANCELED.error("the query was dropped")));
+        }
         let values = |arg: ColumnarValue| {
             Ok(Values {
                 is_scalar: matches!(arg, ColumnarValue::Scalar(_)),
@@ -109,7 +115,7 @@ impl Planner<'_> {
         let volatility = if expr.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
         let signature =
             if args.is_empty() { Signature::nullary(volatility) } else { Signature::any(args.len(), volatility) };
-        let computed = Computed { program, name: self.name(id), result, can_fail: can_fail(expr), signature };
+        let computed = Computed { program, name: self.name(id), result, can_fail: can_fail(expr), dropped: self.bound.dropped.clone(), signature };
         Ok(Arc::new(ScalarUDF::from(computed)).call(args))
     }
 

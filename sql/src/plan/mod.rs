@@ -13,7 +13,7 @@ mod series;
 mod shared;
 mod subquery;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -45,7 +45,7 @@ pub struct Planner<'a> {
     /// Some read waits for rows, so it could give others a second time.
     has_waits: bool,
     labels: Vec<String>,
-    used: &'a HashSet<Id>,
+    bound: &'a Bound,
     shared: HashMap<*const Shared, Plan>,
     steps: usize,
 }
@@ -77,7 +77,7 @@ pub fn logical(
         tables,
         has_waits,
         labels: bound.labels.clone(),
-        used: &bound.used,
+        bound,
         shared: HashMap::new(),
         steps: 0,
     };
@@ -171,7 +171,7 @@ impl Planner<'_> {
                 self.read(
                     name,
                     table.clone(),
-                    columns.iter().copied().enumerate().filter(|(_, id)| self.used.contains(id)).collect(),
+                    columns.iter().copied().enumerate().filter(|(_, id)| self.bound.used.contains(id)).collect(),
                 )
             }
             Rel::Values { columns, rows } => self.values(columns, rows),
