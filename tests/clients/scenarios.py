@@ -1,6 +1,6 @@
 """What every driver is put through, and the data that it works on."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import unified_diff
 from pprint import pformat
@@ -39,7 +39,7 @@ VALUES = {
 TYPES = ["int4", *VALUES, *(f"{name}[]" for name in VALUES)]
 
 
-def create_samples(server: Server, values: Mapping[str, tuple[str, str]]) -> None:
+def create_samples(server: Server) -> None:
     """`samples` has a row of usual values, one of edges and one of NULLs. `echoes` has the same columns."""
     names = ["c_" + name.translate(str.maketrans("(,[", "___", ")]")) for name in TYPES[1:]]
     columns = ", ".join(f"{column} {name}" for column, name in zip(["id", *names], TYPES, strict=True))
@@ -50,7 +50,7 @@ def create_samples(server: Server, values: Mapping[str, tuple[str, str]]) -> Non
         )
         return "{" + ",".join(quoted) + "}"
 
-    usual, edges = zip(*values.values(), strict=True)
+    usual, edges = zip(*VALUES.values(), strict=True)
     rows = [[*usual, *(array(value, value) for value in usual)], [*edges, *(array(None, value) for value in edges)]]
     server.sql(f"CREATE TABLE samples ({columns}); CREATE TABLE echoes ({columns})")
     for number, row in enumerate(rows, 1):
@@ -95,14 +95,14 @@ class Pair:
             raise AssertionError("\n".join(unified_diff(sides[0], sides[1], "PostgreSQL", "Millrace", lineterm="")))
         return found
 
-    def round_trip(self, client: Callable[[Server], object], values: Mapping[str, tuple[str, str]] = VALUES) -> None:
+    def round_trip(self, client: Callable[[Server], object]) -> None:
         """The client reads `samples`, writes the values that it got to `echoes`, and returns what it saw."""
 
         def stored(server: Server, table: str) -> list[str]:
             return server.psql(f"COPY (SELECT * FROM {table} ORDER BY id) TO STDOUT").splitlines()
 
-        create_samples(self.postgres, values)
-        create_samples(self.server, values)
+        create_samples(self.postgres)
+        create_samples(self.server)
         self.agree(client)
         echoes = self.agree(lambda server: [row.split("\t") for row in stored(server, "echoes")])
         usual, _, nulls = (row.split("\t") for row in stored(self.server, "samples"))

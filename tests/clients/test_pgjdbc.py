@@ -3,7 +3,7 @@ from collections.abc import Callable
 
 import pytest
 from programs import EXAMPLES, HERE, INSTALLED, debian, run
-from scenarios import NO_ORIGINS, TYPES, VALUES, Pair, check_shipments
+from scenarios import NO_ORIGINS, TYPES, Pair, check_shipments
 from servers import Server
 
 BUILT = INSTALLED / "java"
@@ -40,15 +40,9 @@ def test_the_example_produces_replays_and_consumes(server: Server) -> None:
     check_shipments(server, java("Shipments", server))
 
 
-@pytest.mark.parametrize("options", ["prepareThreshold=5", "prepareThreshold=-1"])
+@pytest.mark.parametrize("options", ["prepareThreshold=5", "prepareThreshold=-1", "preferQueryMode=simple"])
 def test_every_type_round_trips_ten_times(both: Pair, options: str) -> None:
     both.round_trip(scenario("types", options))
-
-
-def test_every_type_round_trips_in_simple_queries(both: Pair) -> None:
-    # The driver casts each decimal to bare numeric, which holds 20 whole digits.
-    narrower = {"numeric(38,4)": ("10.5", "12345678901234567890.0001")}
-    both.round_trip(scenario("types", "preferQueryMode=simple"), VALUES | narrower)
 
 
 @pytest.mark.parametrize("options", ["reWriteBatchedInserts=false", "reWriteBatchedInserts=true"])

@@ -9,6 +9,7 @@ use millrace_types::{
     CastKind, Context, Error, Format, Result, Scalar, SqlState, Type, can_cast, cast, parse_binary, parse_text, utf8,
 };
 
+use super::coerce::computed;
 use crate::dialect::{normalize_name, parameter_number, resolve_type};
 
 const NUMERIC: Type = Type::of(Scalar::Numeric(None));
@@ -44,7 +45,7 @@ impl Operand {
     pub fn recognize(expr: &Expr) -> Result<Option<Self>> {
         // Only the catalog can read a name as an OID.
         let cast = |operand: Option<Self>, ty: Type| {
-            operand.filter(|_| !matches!(ty.scalar, Scalar::Reg(_))).map(|operand| Self::Cast(Box::new(operand), ty))
+            operand.filter(|_| !matches!(ty.scalar, Scalar::Reg(_))).map(|operand| Self::Cast(Box::new(operand), computed(ty)))
         };
         Ok(match expr {
             Expr::Value(value) => Some(Self::literal(&value.value)?),
