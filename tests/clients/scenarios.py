@@ -6,12 +6,10 @@ from difflib import unified_diff
 from pprint import pformat
 from typing import Any, TypeVar
 
-import pytest
 from servers import Server
 
 T = TypeVar("T")
 
-NO_ORIGINS = pytest.mark.xfail(strict=True, reason="a result does not name the table and column that it comes from")
 
 # Each type has a usual value, which every driver can hold, and one at an edge, which a driver may round.
 VALUES = {

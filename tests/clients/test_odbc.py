@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 from programs import debian
-from scenarios import NO_ORIGINS, Pair, ship
+from scenarios import Pair, ship
 from servers import Server
 
 
@@ -44,7 +44,6 @@ def test_every_type_round_trips(both: Pair, options: str) -> None:
     both.round_trip(client)
 
 
-@NO_ORIGINS
 def test_a_result_has_the_sizes_and_nullability_of_its_columns(shop: Pair) -> None:
     def client(server: Server) -> object:
         with connect(server) as db:

@@ -3,7 +3,7 @@ from collections.abc import Callable
 
 import pytest
 from programs import EXAMPLES, HERE, INSTALLED, debian, run
-from scenarios import NO_ORIGINS, TYPES, Pair, check_shipments
+from scenarios import TYPES, Pair, check_shipments
 from servers import Server
 
 BUILT = INSTALLED / "java"
@@ -66,7 +66,7 @@ def test_a_hikari_pool(shop: Pair) -> None:
     "call",
     [
         "server",
-        pytest.param("results", marks=NO_ORIGINS),
+        "results",
         "getTables",
         "getColumns",
         "getColumnsInSchema",

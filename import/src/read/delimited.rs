@@ -6,7 +6,7 @@ use memchr::memchr_iter;
 
 use super::layout::Layout;
 use super::text::{MAX_RECORD_BYTES, Text};
-use super::{Kind, MAX_FIELDS, Place, Record, is_skipped};
+use super::{Cell, Field, Kind, MAX_FIELDS, Place, Record, is_skipped};
 use crate::Options;
 use crate::error::{Error, Result, shown};
 
@@ -153,8 +153,8 @@ impl<'a> Table<'a> {
 
         let (fields, found) = (&self.layout.fields, record.width());
         // As where two files were put together. The second may start with a BOM.
-        let names = record.cells().map(|cell| cell.text.trim_start_matches('\u{feff}').trim());
-        if fields.len() > 1 && !options.keep_rows && names.eq(fields.iter().map(|field| field.header.as_str())) {
+        let is_name = |(cell, field): (Cell, &Field)| cell.text.trim_start_matches('\u{feff}').trim() == field.header;
+        if found > 1 && found == fields.len() && !options.keep_rows && record.cells().zip(fields).all(is_name) {
             let hint = format!("Leave it out with --skip-lines {line}, or load it with --keep-rows.");
             return Err(Error::new("this row repeats the header").with_hint(hint).at(record.place));
         }

@@ -115,7 +115,14 @@ impl Planner<'_> {
         let volatility = if expr.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
         let signature =
             if args.is_empty() { Signature::nullary(volatility) } else { Signature::any(args.len(), volatility) };
-        let computed = Computed { program, name: self.name(id), result, can_fail: can_fail(expr), dropped: self.bound.dropped.clone(), signature };
+        let computed = Computed {
+            program,
+            name: self.name(id),
+            result,
+            can_fail: can_fail(expr),
+            dropped: self.bound.dropped.clone(),
+            signature,
+        };
         Ok(Arc::new(ScalarUDF::from(computed)).call(args))
     }
 

@@ -45,7 +45,9 @@ impl Operand {
     pub fn recognize(expr: &Expr) -> Result<Option<Self>> {
         // Only the catalog can read a name as an OID.
         let cast = |operand: Option<Self>, ty: Type| {
-            operand.filter(|_| !matches!(ty.scalar, Scalar::Reg(_))).map(|operand| Self::Cast(Box::new(operand), computed(ty)))
+            operand
+                .filter(|_| !matches!(ty.scalar, Scalar::Reg(_)))
+                .map(|operand| Self::Cast(Box::new(operand), computed(ty)))
         };
         Ok(match expr {
             Expr::Value(value) => Some(Self::literal(&value.value)?),

@@ -65,7 +65,8 @@ pub fn add(shelf: &mut Shelf<'_>) {
 }
 
 fn add_routines(shelf: &mut Shelf<'_>) {
-    let parts: [(_, fn(&Routine) -> String); 4] = [
+    type Part = fn(&Routine) -> String;
+    let parts: [(_, Part); 4] = [
         ("pg_get_function_arguments(oid) -> text", |routine| arguments(routine, true)),
         ("pg_get_function_identity_arguments(oid) -> text", |routine| arguments(routine, false)),
         ("pg_get_function_result(oid) -> text", result),

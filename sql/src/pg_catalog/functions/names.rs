@@ -51,7 +51,8 @@ pub fn add(shelf: &mut Shelf<'_>) {
         Ok(model.relation(oid(call, 0)?).map(|relation| model.is_visible(relation)))
     });
     // These are all in pg_catalog, and nothing can hide them.
-    let others: [(_, fn(&Model, u32) -> bool); 5] = [
+    type Exists = fn(&Model, u32) -> bool;
+    let others: [(_, Exists); 5] = [
         ("pg_type_is_visible(oid) -> bool", |_, oid| types::exists(oid)),
         ("pg_function_is_visible(oid) -> bool", |model, oid| model.routine(oid).is_some_and(|it| !it.is_operator())),
         ("pg_operator_is_visible(oid) -> bool", |model, oid| model.routine(oid).is_some_and(Routine::is_operator)),

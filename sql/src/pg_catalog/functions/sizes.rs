@@ -15,7 +15,9 @@ use crate::sys;
 
 /// By OID. All are asked for at once, since a statement usually wants many.
 #[derive(Clone, Default)]
-struct Sizes(Arc<OnceLock<Result<HashMap<u32, Option<i64>>>>>);
+struct Sizes(Arc<OnceLock<Result<BytesByOid>>>);
+
+type BytesByOid = HashMap<u32, Option<i64>>;
 
 impl Sizes {
     fn all(&self, model: &Model) -> Result<&HashMap<u32, Option<i64>>> {
