@@ -86,10 +86,16 @@ pub fn common_type(types: impl IntoIterator<Item = Type>) -> Result<Type, (Type,
     Ok(if common == UNKNOWN { Type::TEXT } else { common })
 }
 
+/// These bring their elements to a common type, text if need be. Other functions of any element take one type as it is.
+const LENIENT: &str =
+    "|| array_append array_prepend array_cat array_remove array_replace array_position array_positions width_bucket";
+
 /// A function that the arguments can be passed to, with the parameter that each of them meets.
 struct Candidate {
     resolved: Resolved,
     params: Vec<Param>,
+    /// No argument says what its elements are.
+    is_undetermined: bool,
 }
 
 impl Candidate {
@@ -113,6 +119,10 @@ impl Candidate {
                 Param::Array => elements.push(ty.is_array.then_some(ty.scalar).or(ty.scalar.vector_of())?.into()),
             }
         }
+        let is_lenient = LENIENT.split(' ').any(|name| name == function.name);
+        (is_lenient || elements.windows(2).all(|pair| is_same(pair[0], pair[1]))).then_some(())?;
+        let is_undetermined =
+            !is_lenient && elements.is_empty() && params.iter().any(|it| matches!(it, Param::Element | Param::Array));
         // A length or a scale would cut an untyped argument.
         let element = common_type(elements).ok()?.bare();
         let element =
@@ -131,7 +141,7 @@ impl Candidate {
         };
         let arguments = given.into_iter().enumerate().map(argument).collect::<Option<_>>()?;
         let result = concrete(function.result, UNKNOWN)?;
-        Some(Self { resolved: Resolved { function: function.clone(), arguments, result }, params })
+        Some(Self { resolved: Resolved { function: function.clone(), arguments, result }, params, is_undetermined })
     }
 
     /// How many arguments meet a parameter of a fixed type that passes the test.
@@ -190,6 +200,10 @@ pub fn resolve<'a>(
     }
     let names: Vec<String> = types.iter().map(|ty| ty.bare().to_string()).collect();
     let (state, verdict) = match candidates.len() {
+        1 if candidates[0].is_undetermined => {
+            return Err(SqlState::DATATYPE_MISMATCH
+                .error("could not determine polymorphic type because input has type unknown"));
+        }
         1 => return Ok(candidates.swap_remove(0).resolved),
         0 => (SqlState::UNDEFINED_FUNCTION, "does not exist"),
         _ => (SqlState::AMBIGUOUS_FUNCTION, "is not unique"),

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, UInt32Array, new_empty_array};
 use datafusion::arrow::compute::{filter, is_null, not, take};
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Operator;
 pub use kernels::is_exact_cast;
 use millrace_functions::{Call, order};
 use millrace_types::tuple::Field;
@@ -174,6 +175,15 @@ fn compile(expr: &Expr, inputs: &[(Id, Type)], context: &Context) -> Result<Step
         }
         _ => {
             let args = expr.args.iter().map(|arg| compile(arg, inputs, context)).collect::<Result<Vec<_>>>()?;
+            let is_strict = match &expr.kind {
+                Kind::Call(function) => function.is_strict,
+                Kind::Compare(operator) => !matches!(operator, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom),
+                _ => false,
+            };
+            // As in Postgres, the other arguments are then not evaluated.
+            if is_strict && args.iter().any(|arg| matches!(arg, Step::Known(value) if value.array.is_null(0))) {
+                return Values::scalar(expr.ty, None, context).map(Step::Known);
+            }
             let is_known = args.iter().all(|arg| matches!(arg, Step::Known(_)))
                 && !matches!(&expr.kind, Kind::Call(it) if it.is_volatile);
             let run = compound(expr, args, *context)?;

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
@@ -74,6 +74,14 @@ impl ScalarUDFImpl for Computed {
         let columns = call.args.into_iter().map(values).collect::<DfResult<_>>()?;
         self.program.run(columns, call.number_rows).map(ColumnarValue::Array).map_err(external)
     }
+}
+
+/// The same column under the same name, as a value that DataFusion knows nothing about.
+pub fn opaque(column: df::Expr, field: &Field) -> df::Expr {
+    let (ty, same) = (field.data_type(), |args: &[ColumnarValue]| Ok(args[0].clone()));
+    df::create_udf("same", vec![ty.clone()], ty.clone(), Volatility::Immutable, Arc::new(same))
+        .call(vec![column])
+        .alias(field.name())
 }
 
 fn is_risky(condition: &df::Expr) -> bool {

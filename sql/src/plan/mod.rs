@@ -251,7 +251,16 @@ impl Planner<'_> {
             .map(|id| Column::new_unqualified(self.name(id)))
             .collect();
         let options = datafusion::common::UnnestOptions::new().with_preserve_nulls(false);
-        Builder::new(plan).unnest_columns_with_options(columns, options).and_then(Builder::build).sql()
+        let plan = Builder::new(plan).unnest_columns_with_options(columns, options).and_then(Builder::build).sql()?;
+        // DataFusion goes on taking a group's key to be unique, and would drop the elements from a later sort or grouping.
+        let known = plan.schema().functional_dependencies();
+        let hidden =
+            |(place, column): (usize, df::Expr)| match known.iter().any(|it| it.source_indices.contains(&place)) {
+                true => expression::opaque(column, plan.schema().field(place)),
+                false => column,
+            };
+        let columns = columns_of(&plan).into_iter().enumerate().map(hidden).collect();
+        project(plan, columns)
     }
 
     fn sort(&mut self, plan: Plan, order: &[SortKey]) -> Result<Plan> {

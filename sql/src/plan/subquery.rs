@@ -35,17 +35,6 @@ pub fn unsupported(what: &str) -> Error {
     Error::unsupported(format!("{what} that uses an outer query's columns"), "Write it as a join.")
 }
 
-/// Whether each of its rows comes from one row of the domain alone, so that the domain need not be distinct.
-fn only_expands(rel: &Rel) -> bool {
-    match rel {
-        Rel::Unit => true,
-        Rel::Filter(input, _) | Rel::Map(input, _) | Rel::Project(input, _) | Rel::Unnest { input, .. } => {
-            only_expands(input)
-        }
-        _ => false,
-    }
-}
-
 /// What must all be true for the condition to be.
 fn conjuncts(condition: &Expr, all: &mut Vec<Expr>) {
     match (&condition.kind, &condition.args[..]) {
@@ -128,7 +117,8 @@ impl Planner<'_> {
         if columns.is_empty() {
             return join(self.lower(rel, None)?, plan, kind, (kind == JoinType::Right).then(|| lit(true)));
         }
-        if kind == JoinType::Inner && only_expands(rel) && guards.is_empty() {
+        // Each of its rows then comes from one row of the domain alone, which so need not be distinct.
+        if kind == JoinType::Inner && rel.only_expands() && guards.is_empty() {
             return self.lower(rel, Some(&Domain { plan, key, columns }));
         }
         let mut values = Vec::from_iter(columns.iter().map(|(id, ty)| Expr::var(*id, *ty)));

@@ -68,7 +68,7 @@ pub(super) struct Level {
     pub aggregates: Vec<Aggregate>,
     pub windows: Vec<Window>,
     pub named_windows: Vec<NamedWindowDefinition>,
-    /// Those of its select list, for GROUP BY to name again.
+    /// Those that may stand for a group's key, and so must be the same each time they are written.
     pub subqueries: Vec<(Query, Expr)>,
     /// The order that its rows come in.
     pub order: Order,

@@ -45,7 +45,7 @@ fn joined_order(mut left: Order, right: Order, is_expansion: bool) -> Order {
 }
 
 fn is_expansion(rel: &Rel) -> bool {
-    matches!(rel, Rel::Unnest { input, .. } | Rel::Map(input, _) if **input == Rel::Unit) && !rel.free().is_empty()
+    rel.only_expands() && !rel.free().is_empty()
 }
 
 impl Binder<'_> {
@@ -265,7 +265,13 @@ impl Binder<'_> {
         };
         for column in std::mem::take(&mut rows.columns) {
             match column.expr.ty.scalar {
-                Scalar::Record => rows.columns.extend(super::expression::fields(&column.expr)?),
+                Scalar::Record => {
+                    for field in super::expression::fields(&column.expr)? {
+                        let (definition, value) = self.define(&field.name, field.expr);
+                        rows.rel = rows.rel.map(vec![definition]);
+                        rows.columns.push(ScopeColumn::new(field.name, value));
+                    }
+                }
                 _ => rows.columns.push(ScopeColumn::new(&label, column.expr)),
             }
         }

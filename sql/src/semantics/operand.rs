@@ -190,6 +190,7 @@ impl Operand {
         from.map_or(Ok(()), |from| can_cast(from, to, kind))?;
         // An explicit cast cuts a string that reading it as `to` would refuse.
         let read_as = match from {
+            Some(from) if computed(from) == to => to,
             Some(from) if from.bare() != to.bare() => from,
             _ if kind == CastKind::Explicit && to.scalar.is_string() => to.bare(),
             _ => to,

@@ -224,6 +224,17 @@ impl Rel {
         free
     }
 
+    /// Whether it only computes, filters and repeats one row, with no subquery.
+    pub fn only_expands(&self) -> bool {
+        match self {
+            Self::Unit => true,
+            Self::Filter(input, _) | Self::Map(input, _) | Self::Project(input, _) | Self::Unnest { input, .. } => {
+                input.only_expands() && !self.exprs().into_iter().any(Expr::has_subquery)
+            }
+            _ => false,
+        }
+    }
+
     pub fn is_volatile(&self) -> bool {
         matches!(self, Self::Shared(shared) if shared.is_volatile)
             || self.exprs().into_iter().any(Expr::is_volatile)

@@ -57,14 +57,13 @@ impl Binder<'_> {
 
     pub(super) fn scalar_subquery(&mut self, query: &Query) -> Result<Expr> {
         let level = self.level();
-        if let Some((_, known)) =
-            level.subqueries.iter().find(|it| level.clause == Clause::Sets("GROUP BY") && it.0 == *query)
-        {
+        let is_grouped = matches!(level.clause, Clause::Results | Clause::Having | Clause::Sets("GROUP BY"));
+        if let Some((_, known)) = level.subqueries.iter().find(|it| is_grouped && it.0 == *query) {
             return Ok(known.clone());
         }
         let (rows, mut values) = self.subquery(query, 1)?;
         let value = self.only_value(rows.rel, values.swap_remove(0));
-        if self.level().clause == Clause::Results && !value.free().is_empty() {
+        if is_grouped && !value.is_volatile() {
             self.level().subqueries.push((query.clone(), value.clone()));
         }
         Ok(value)

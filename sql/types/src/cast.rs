@@ -108,7 +108,7 @@ fn through_text(
 ) -> Result<()> {
     let mut printed = Vec::new();
     let mut text = match from.scalar {
-        Scalar::Char(_) if !from.is_array => utf8(bytes)?.trim_end_matches(' '),
+        Scalar::Char(_) if !from.is_array && to != Scalar::Char(None).into() => utf8(bytes)?.trim_end_matches(' '),
         _ if from.is_string() => utf8(bytes)?,
         Scalar::Bool if !from.is_array => ["true", "false"][usize::from(bytes == [0])],
         _ => {

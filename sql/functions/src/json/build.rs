@@ -13,8 +13,8 @@ const NULL_KEY: SqlState = SqlState::INVALID_PARAMETER_VALUE;
 pub fn add(library: &mut Library) {
     library.add_each(
         &[
-            "to_json(any) -> json",
-            "to_jsonb(any) -> jsonb",
+            "to_json(anyelement) -> json",
+            "to_jsonb(anyelement) -> jsonb",
             "row_to_json(record, bool = false) -> json",
             "array_to_json(anyarray, bool = false) -> json",
         ],

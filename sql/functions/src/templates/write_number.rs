@@ -2,7 +2,7 @@
 //! put among the template's other items.
 
 use millrace_types::numeric::Numeric;
-use millrace_types::{Result, Scalar, SqlState};
+use millrace_types::{Error, Result, Scalar, SqlState};
 
 use super::number::{Item, Template};
 use super::{ordinal_suffix, roman};
@@ -54,6 +54,13 @@ fn decimal(call: &Call<'_>, template: &mut Template) -> Result<String> {
     let most: usize = match call.types[0].scalar {
         Scalar::Float4 => 6,
         Scalar::Float8 => 15,
+        // Postgres multiplies an integer in its own type, and lets a narrow one wrap around.
+        Scalar::Int4 if overflows::<i32>(call, template)? => {
+            return Err(Error::unsupported("a V that overflows an integer", "Cast the value to numeric."));
+        }
+        Scalar::Int8 if overflows::<i64>(call, template)? => {
+            return Err(SqlState::NUMERIC_OUT_OF_RANGE.error("bigint out of range"));
+        }
         _ => return shifted(&exact(call)?, template.shift as i64, template.fraction),
     };
     let value = call.float(0)? * 10f64.powi(template.shift as i32);
@@ -176,4 +183,12 @@ fn write(template: &Template, number: &str) -> Result<String> {
     }
     out.truncate(out.find('\0').unwrap_or(out.len()));
     Ok(out)
+}
+
+fn overflows<T: TryFrom<i128>>(call: &Call<'_>, template: &Template) -> Result<bool> {
+    let shifted = 10i128
+        .checked_pow(template.shift as u32)
+        .zip(Some(call.int(0)?))
+        .and_then(|(power, value)| power.checked_mul(value.into()));
+    Ok(shifted.is_none_or(|value| T::try_from(value).is_err()))
 }

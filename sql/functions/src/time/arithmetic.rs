@@ -3,7 +3,7 @@
 use std::iter::successors;
 
 use millrace_types::time::{Day, Interval, MICROS_PER_DAY, Zone, date_to_timestamp, is_finite, timestamp_to_date};
-use millrace_types::{Result, Scalar, SqlState};
+use millrace_types::{Error, Result, Scalar, SqlState};
 
 use super::{date, interval, out_of_range, timestamp, zone_of};
 use crate::{Array, Call, Library};
@@ -154,7 +154,10 @@ fn subtrahend(at: i64) -> Result<i64> {
 
 /// Subtracts field by field. A borrowed month has as many days as that of the earlier time.
 fn age(end: i64, start: i64, zone: Zone) -> Result<Interval> {
-    if subtrahend(end)? < subtrahend(start)? {
+    if !is_finite(end) || !is_finite(start) {
+        return Err(Error::unsupported("the age of an infinite time", "Test it with isfinite first."));
+    }
+    if end < start {
         return negated(age(start, end, zone)?);
     }
     let (end, start) = (zone.to_local(end), zone.to_local(start));
