@@ -32,5 +32,5 @@ mod write;
 
 pub use database::{Database, Limits, Options, STACK_BYTES};
 pub use history::{HistoryLocation, verify_history_file};
-pub use session::{Client, Identity, Interrupt, Reply, Session, Severity, TransactionStatus};
+pub use session::{Client, Identity, Interrupt, RESULT_CHANGED, Reply, Session, Severity, TransactionStatus};
 pub use units::parse_bytes;

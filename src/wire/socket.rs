@@ -187,10 +187,13 @@ impl Socket {
         let name_code = if report.state == SqlState::NOT_NULL_VIOLATION { b'c' } else { b'n' };
         let names =
             report.violated.iter().flat_map(|it| [(b's', &*it.schema), (b't', &it.table), (name_code, &it.name)]);
+        // Drivers know by the name of Postgres's routine that they should prepare the statement again.
+        let routine = (report.message == millrace_sql::RESULT_CHANGED).then_some((b'R', "RevalidateCachedQuery"));
         let fields = fixed
             .into_iter()
             .chain(optional)
             .chain(names)
+            .chain(routine)
             .map(|(code, text)| (code, text.replace('\0', "\\0")))
             .collect();
         if severity >= Severity::Error {

@@ -77,6 +77,20 @@ pub fn infix(parser: &mut Parser<'_>, left: &Expr) -> Parsed {
     }
     let left = || Box::new(left.clone());
     let operand = |parser: &mut Parser<'_>, precedence| parser.parse_subexpr(level(precedence)).map(Box::new);
+    // `OPERATOR(pg_catalog.=) ANY (…)`.
+    let ahead = |count| &parser.peek_nth_token_ref(count).token;
+    if is_word(ahead(0), "operator")
+        && is_word(ahead(2), "pg_catalog")
+        && ["any", "some", "all"].iter().any(|word| is_word(ahead(6), word))
+    {
+        let (compare_op, is_all) =
+            (BinaryOperator::PGCustomBinaryOperator(vec![ahead(4).to_string()]), is_word(ahead(6), "all"));
+        (0..7).for_each(|_| parser.advance_token());
+        return Some(operand(parser, Precedence::DoubleColon).map(|right| match is_all {
+            true => Expr::AllOp { left: left(), compare_op, right },
+            false => Expr::AnyOp { left: left(), compare_op, right, is_some: false },
+        }));
+    }
     if eat(parser, "isnull") {
         return Some(Ok(Expr::IsNull(left())));
     }

@@ -37,6 +37,9 @@ use crate::producers::{Named, Produced};
 use crate::query::{Env, Given};
 use crate::semantics::Param;
 
+/// The message for a prepared statement whose columns DDL has changed.
+pub const RESULT_CHANGED: &str = "cached plan must not change result type";
+
 pub struct Identity {
     pub pid: i32,
     pub user: String,

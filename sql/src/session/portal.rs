@@ -203,7 +203,7 @@ impl Session {
                 let oids = |columns: &[Column]| columns.iter().map(|column| column.ty.oid()).collect::<Vec<_>>();
                 if portal.prepared.columns.as_ref().is_some_and(|promised| oids(promised) != oids(&cursor.columns)) {
                     return Err(SqlState::FEATURE_NOT_SUPPORTED
-                        .error("cached plan must not change result type")
+                        .error(super::RESULT_CHANGED)
                         .with_hint("Prepare it again."));
                 }
                 let formats = describe(&cursor.columns, self.fetched_formats(statement).as_deref(), &mut link)?;
