@@ -266,7 +266,7 @@ impl Binder<'_> {
         for column in std::mem::take(&mut rows.columns) {
             match column.expr.ty.scalar {
                 Scalar::Record => {
-                    for field in super::expression::fields(&column.expr)? {
+                    for field in super::composite::fields(&column.expr)? {
                         let (definition, value) = self.define(&field.name, field.expr);
                         rows.rel = rows.rel.map(vec![definition]);
                         rows.columns.push(ScopeColumn::new(field.name, value));

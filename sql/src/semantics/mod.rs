@@ -10,6 +10,7 @@ mod binder;
 mod call;
 mod coerce;
 mod compare;
+mod composite;
 mod expr;
 mod expression;
 mod from;

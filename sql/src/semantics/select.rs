@@ -83,7 +83,7 @@ impl Binder<'_> {
                     list.extend(self.item_columns(&normalize_name(name)?.name)?);
                 }
                 SelectItem::QualifiedWildcard(Starred::Expr(record), _) => {
-                    list.extend(super::expression::fields(&self.typed(record)?)?)
+                    list.extend(super::composite::fields(&self.typed(record)?)?)
                 }
                 _ => return Err(SqlState::SYNTAX_ERROR.error(format!("SELECT {item} is not valid here"))),
             }

@@ -76,7 +76,7 @@ impl Binder<'_> {
         let record = self.row_of(values);
         let (count, record) = (left.len(), self.only_value(rows.rel, record));
         super::compare::with(left.into_iter().chain([record]).collect(), |values| {
-            let right = super::expression::fields(&values[count])?.into_iter().map(|field| field.expr).collect();
+            let right = super::composite::fields(&values[count])?.into_iter().map(|field| field.expr).collect();
             self.compare_rows(operator, values[..count].to_vec(), right)
         })
     }
