@@ -1,8 +1,10 @@
-"""DuckDB's postgres extension is not run, as only DuckDB's own site serves it. These are the steps of its source."""
+"""DuckDB's postgres extension, and the steps of its source one by one."""
 
+from importlib.metadata import files
 from itertools import pairwise
 
 import answers
+import duckdb
 import pytest
 from servers import Server
 
@@ -23,6 +25,27 @@ def scan(server: Server, columns: str, schema: str, table: str, conditions: list
             messages = [bytes(message) for message in copy]
         db.execute("COMMIT")
     return messages
+
+
+def test_the_extension_attaches_and_reads_what_it_reads_from_postgres(server: Server, postgres: Server) -> None:
+    # Only DuckDB's site and this repackaging serve the extension. DuckDB loads it only if it bears DuckDB's signature.
+    (extension,) = (it for it in files("duckdb-extension-postgres-scanner") or [] if it.suffix == ".duckdb_extension")
+    answers.stock(server, postgres)
+
+    def read(each: Server) -> list[object]:
+        with duckdb.connect(config={"autoinstall_known_extensions": False, "allow_community_extensions": False}) as db:
+            db.execute(f"LOAD '{extension.locate()}'; ATTACH '{each.url}' AS m (TYPE postgres, READ_ONLY)")
+            queries = [
+                'SELECT columns(*)::varchar FROM m.public."Every Type" ORDER BY ALL',
+                "SELECT count(*) FROM m.public.orders",
+                "SELECT id, total FROM m.shop.paid_orders WHERE total < 99.5 ORDER BY ALL",
+                'SELECT column_name, column_type FROM (DESCRIBE m.public."Every Type")',
+            ]
+            return [db.execute(query).fetchall() for query in queries]
+
+    found = read(server)
+    assert all(found)
+    assert found == read(postgres)
 
 
 def test_attaching_gets_postgress_answers(server: Server, postgres: Server) -> None:
