@@ -116,9 +116,10 @@ async fn run(config: Config) -> Result<(), Fatal> {
             "Millrace {version} is ready, with its data in {data} and its health at http://{web_address}/healthz\n\
              psql postgres://millrace@{client_address}/millrace"
         );
+        let routes = http::routes(database.clone()).into_make_service_with_connect_info::<http::Peer>();
         tokio::select! {
             () = server.clone().serve(clients) => Ok(()),
-            result = axum::serve(web, http::routes(database.clone())).into_future() => result,
+            result = axum::serve(web, routes).into_future() => result,
         }
     };
     let result = tokio::select! {

@@ -1,11 +1,14 @@
 //! The HTTP port.
 
+mod listener;
+
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
+pub use listener::Peer;
 use millrace_sql::Database;
 
 pub fn routes(database: Arc<Database>) -> Router {
