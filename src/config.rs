@@ -28,7 +28,7 @@ pub struct Config {
     /// The address for Postgres clients
     #[arg(long, env = "MILLRACE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5492", value_parser = loopback)]
     pub listen: SocketAddr,
-    /// The address for /healthz
+    /// The address for /metrics, /healthz and /readyz
     #[arg(long, env = "MILLRACE_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5493", value_parser = loopback)]
     pub http: SocketAddr,
     /// The address for other nodes
@@ -67,6 +67,9 @@ pub struct Config {
     /// error, warn, info or debug
     #[arg(long, env = "MILLRACE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
+    /// How each line of the log is written
+    #[arg(long, env = "MILLRACE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: crate::logging::Format,
 }
 
 fn loopback(text: &str) -> Result<SocketAddr, String> {
@@ -155,7 +158,7 @@ pub fn check_environment(command: &Command) -> Result<(), Fatal> {
         if REFUSED_VARIABLES.contains(&name.as_str()) {
             return Err(format!("{name} is set, but this release has no such setting").into());
         }
-        eprintln!("millrace: warning: {name} is not a setting");
+        tracing::warn!(name, "a variable is not a setting");
     }
     Ok(())
 }

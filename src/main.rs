@@ -3,6 +3,7 @@
 mod cli;
 mod config;
 mod http;
+mod logging;
 mod node;
 mod wire;
 

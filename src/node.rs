@@ -23,15 +23,9 @@ const ENTRIES_PER_SNAPSHOT: u64 = 512;
 const JOIN_WAIT: Duration = Duration::from_secs(10);
 
 pub fn serve(config: Config) -> Result<(), Fatal> {
-    tracing_subscriber::fmt()
-        .with_max_level(config.log_level)
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_writer(std::io::stderr)
-        .init();
     let files = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
-        tracing::warn!("could not raise the limit on open files: {error}");
+        tracing::warn!(%error, "could not raise the limit on open files");
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("wire")
@@ -103,24 +97,25 @@ async fn run(config: Config) -> Result<(), Fatal> {
         (bind("listen", config.listen)?, bind("http", config.http)?, bind("peer-listen", config.peer_listen)?);
     let (database, joined) = (open(&config, peers.local_addr()?)?, Notify::new());
     tokio::spawn(serve_peers(database.engine.clone(), peers));
+    let web_address = web.local_addr()?;
+    // It answers while the node joins and while it stops.
+    let routes = http::routes(database.clone(), &config).into_make_service_with_connect_info::<http::Peer>();
+    tokio::spawn(axum::serve(web, routes).into_future());
     let server = wire::Server::new(database.clone(), &config);
     let serve_clients = async {
         if tokio::time::timeout(JOIN_WAIT, joined.notified()).await.is_err() {
             tracing::warn!("this node has not joined its cluster yet, and statements will wait until it has");
         }
         let (data, version) = (config.data.display(), env!("CARGO_PKG_VERSION"));
-        let (client_address, web_address) = (clients.local_addr()?, web.local_addr()?);
+        let client_address = clients.local_addr()?;
         // Nobody may be reading, and that is no reason to stop.
         let _ = writeln!(
             std::io::stdout(),
             "Millrace {version} is ready, with its data in {data} and its health at http://{web_address}/healthz\n\
              psql postgres://millrace@{client_address}/millrace"
         );
-        let routes = http::routes(database.clone()).into_make_service_with_connect_info::<http::Peer>();
-        tokio::select! {
-            () = server.clone().serve(clients) => Ok(()),
-            result = axum::serve(web, routes).into_future() => result,
-        }
+        server.clone().serve(clients).await;
+        std::io::Result::Ok(())
     };
     let result = tokio::select! {
         result = serve_clients => result.map_err(Fatal::from),

@@ -14,6 +14,7 @@ use crate::controller::{Controller, Metadata, Status};
 use crate::disk::Disk;
 use crate::group::Agents;
 use crate::log::Store;
+use crate::meters::Meters;
 use crate::read::Holds;
 use crate::replica::{Link, Repairs};
 use crate::rpc::{Extension, Network};
@@ -48,6 +49,7 @@ impl Options {
 pub struct Engine {
     pub(crate) options: Options,
     pub runtime: Arc<dyn Runtime>,
+    pub meters: Meters,
     pub(crate) store: Arc<Store>,
     /// Drawn for this opening of the directory.
     pub(crate) run: u64,
@@ -87,6 +89,7 @@ impl Engine {
             run: identity.runs.last().copied().unwrap_or_default(),
             was_clean,
             controller,
+            meters: Default::default(),
             coordinator: Default::default(),
             owner: Default::default(),
             holds: Default::default(),

@@ -14,6 +14,7 @@ pub mod group;
 mod ids;
 pub mod inspect;
 pub mod log;
+pub mod meters;
 mod partitioner;
 pub mod read;
 mod replica;

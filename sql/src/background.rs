@@ -15,7 +15,7 @@ use crate::database::Database;
 use crate::ddl::Temporaries;
 use crate::error::ToSql;
 use crate::peers::Question;
-use crate::sink;
+use crate::{metrics, sink};
 
 const TICK: Duration = Duration::from_millis(200);
 const COMPACTION_TICK: Duration = Duration::from_secs(1);
@@ -51,10 +51,16 @@ impl Background {
 
 /// Leaders change and nodes are away as a matter of course, so that is no news.
 pub(crate) fn report(what: &str, error: &Error) {
+    report_on(None, what, error);
+}
+
+/// The same, for work on the topic or sink of that name.
+pub(crate) fn report_on(name: Option<&str>, what: &str, error: &Error) {
+    let sqlstate = error.state.0;
     if [SqlState::INSUFFICIENT_RESOURCES, SqlState::OUTCOME_UNKNOWN].contains(&error.state) {
-        tracing::debug!("{what}: {error}");
+        tracing::debug!(name, sqlstate, %error, "{what}");
     } else {
-        tracing::error!("{what}: {error}");
+        tracing::error!(name, sqlstate, %error, retrying = true, "{what}");
     }
 }
 
@@ -69,6 +75,7 @@ impl Database {
             }
         }));
         drop(self.background.run(self.clone().keep_converting()));
+        drop(self.background.run(metrics::keep_logging(self.clone())));
         drop(self.background.run(Temporaries::keep_sweeping(self.clone())));
         drop(self.background.run(sink::supervise(self.clone())));
         drop(self.background.run(sink::keep_expiring(self.clone())));
@@ -135,7 +142,8 @@ impl Database {
                 match self.convert(next).await {
                     Ok(converted) => has_converted |= converted,
                     Err(error) => {
-                        report(&format!("could not convert a segment of log {log}"), &error);
+                        let topic = self.engine.metadata().topics.get(&log.topic).map(|topic| topic.name.clone());
+                        report_on(topic.as_deref(), "could not convert a segment", &error);
                         failed.insert((log, epoch), Instant::now());
                     }
                 }

@@ -13,6 +13,7 @@ use crate::catalog::Committed;
 use crate::ddl::Temporaries;
 use crate::error::ToSql;
 use crate::history::{History, HistoryLocation};
+use crate::metrics::Meters;
 use crate::oids::Oids;
 use crate::producers::Producers;
 use crate::query::Queries;
@@ -42,6 +43,7 @@ pub struct Options {
 
 pub struct Database {
     pub engine: Arc<Engine>,
+    pub meters: Arc<Meters>,
     pub(crate) history: Arc<History>,
     pub(crate) queries: Queries,
     pub(crate) limits: Limits,
@@ -69,6 +71,7 @@ impl Database {
             started_at: engine.runtime.wall(),
             engine,
             limits: options.limits,
+            meters: Default::default(),
             ddl_turn: Default::default(),
             sessions: Default::default(),
             producers: Default::default(),

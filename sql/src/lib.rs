@@ -15,6 +15,7 @@ mod dialect;
 mod error;
 mod groups;
 mod history;
+pub mod metrics;
 mod oids;
 mod peers;
 mod pg_catalog;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::{self, Config};
-use crate::{Fatal, node};
+use crate::{Fatal, logging, node};
 
 /// A stream database: a partitioned log behind the Postgres wire protocol
 #[derive(Parser)]
@@ -42,6 +42,18 @@ fn parse(command: Command) -> Result<Action, Fatal> {
     Ok(cli.action.unwrap_or(Action::Serve(Box::new(cli.serve))))
 }
 
+fn serve(config: Config) -> Result<(), Fatal> {
+    let format = config.log_format;
+    logging::start(config.log_level, format);
+    match config::check_environment(&Cli::command()).and_then(|()| node::serve(config)) {
+        Err(error) if format == logging::Format::Json => {
+            tracing::error!(%error, "this node cannot go on");
+            std::process::exit(1)
+        }
+        result => result,
+    }
+}
+
 pub fn run() -> Result<(), Fatal> {
     let mut action = parse(Cli::command())?;
     if let Action::Serve(settings) = &action
@@ -51,7 +63,7 @@ pub fn run() -> Result<(), Fatal> {
         action = parse(config::with_file(Cli::command(), file)?.mut_subcommand("serve", |_| serve))?;
     }
     match action {
-        Action::Serve(settings) => config::check_environment(&Cli::command()).and_then(|()| node::serve(*settings)),
+        Action::Serve(settings) => serve(*settings),
         Action::Import(options) => Ok(millrace_import::run(&options, &mut std::io::stdout())?),
         Action::Inspect { directory, history } => inspect::run(&directory, history),
     }

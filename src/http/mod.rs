@@ -1,6 +1,7 @@
 //! The HTTP port.
 
 mod listener;
+mod metrics;
 
 use std::sync::Arc;
 
@@ -11,13 +12,27 @@ use axum::routing::get;
 pub use listener::Peer;
 use millrace_sql::Database;
 
-pub fn routes(database: Arc<Database>) -> Router {
-    Router::new().route("/healthz", get(health)).with_state(database)
+use crate::config::Config;
+
+pub fn routes(database: Arc<Database>, config: &Config) -> Router {
+    Router::new()
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .with_state(database.clone())
+        .merge(metrics::routes(database, config))
 }
 
-async fn health(State(database): State<Arc<Database>>) -> (StatusCode, String) {
-    match database.engine.failure() {
+fn verdict(fault: Option<&str>) -> (StatusCode, String) {
+    match fault {
         None => (StatusCode::OK, "ok\n".into()),
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
     }
+}
+
+async fn health(State(database): State<Arc<Database>>) -> (StatusCode, String) {
+    verdict(database.engine.failure())
+}
+
+async fn readiness(State(database): State<Arc<Database>>) -> (StatusCode, String) {
+    verdict(database.engine.why_not_ready())
 }

@@ -28,16 +28,20 @@ pub async fn serve(server: Arc<Server>, stream: TcpStream) {
     if let Err(error) = stream.set_nodelay(true) {
         tracing::debug!("replies may be delayed: {error}");
     }
+    server.database.meters.note_connection();
     let mut socket = Socket::new(stream, server.config.max_message_bytes);
     let begun =
         server.stopping.run_until_cancelled(timeout(STARTUP_TIMEOUT, startup::begin(&server, &mut socket))).await;
     let result = match begun.and_then(|begun| begun.ok()?.transpose()) {
         Some(Ok((session, registration))) => {
-            Connection { socket: &mut socket, session, interrupt: &registration.interrupt, is_skipping: false }
-                .run()
-                .await
+            let interrupt = &registration.interrupt;
+            let mut connection = Connection { socket: &mut socket, session, interrupt, is_skipping: false };
+            connection.run().await.inspect_err(|error| connection.session.note_error(error))
         }
-        Some(Err(error)) => Err(error),
+        Some(Err(error)) => {
+            server.database.meters.note_refusal(&error);
+            Err(error)
+        }
         None => Ok(()),
     };
     if let Err(error) = result
@@ -117,9 +121,7 @@ impl Connection<'_> {
         if self.socket.is_out_of_step || ENDS_SESSION.contains(&error.state) {
             return Err(error);
         }
-        if error.state.0.starts_with("XX") || error.state.0.starts_with("58") {
-            tracing::error!("{error}");
-        }
+        self.session.note_error(&error);
         self.interrupt.clear();
         self.session.fail();
         self.session.report(self.socket)?;

@@ -58,7 +58,7 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => return stream,
-            Err(error) => tracing::warn!("could not accept a connection: {error}"),
+            Err(error) => tracing::warn!(%error, retrying = true, "could not accept a connection"),
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }

@@ -113,7 +113,7 @@ impl Engine {
     }
 
     /// Whether the controllers' leader has answered a heartbeat of late.
-    pub(super) fn is_answered(&self) -> bool {
+    pub fn is_answered(&self) -> bool {
         self.is_sole_controller() || self.runtime.steady() - self.controller.answered_at.load(Ordering::Relaxed) < LEASE
     }
 

@@ -93,9 +93,15 @@ impl Engine {
 
     /// A node that cannot write, or that hears nothing back, asks not to be counted as alive.
     pub(super) async fn send_heartbeats(self: Arc<Self>) {
+        let mut was_hearing = false;
         loop {
             let sent_at = self.runtime.steady();
             let is_hearing = sent_at - self.controller.answered_at.load(Ordering::Relaxed) < DOWN_AFTER;
+            match (std::mem::replace(&mut was_hearing, is_hearing), is_hearing) {
+                (true, false) => tracing::warn!("this node is out of touch with the controllers"),
+                (false, true) => tracing::info!("this node is in touch with the controllers"),
+                _ => {}
+            }
             let run = Some(self.run).filter(|_| is_hearing && self.store.failure().is_none());
             for controller in self.controller_ids() {
                 let (engine, answer) = (self.clone(), self.call::<bool>(controller, Request::Heartbeat(run)));

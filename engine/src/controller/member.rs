@@ -62,13 +62,13 @@ impl Engine {
             if error.is_loss() && !self.options.can_rebuild() {
                 return self.give_up(error);
             } else if error.is_loss() {
-                tracing::error!("this controller will copy the metadata from the others: {error}");
+                tracing::error!(%error, "this controller will copy the metadata from the others");
                 self.discard_files(&self.store.find_or_add(LogId::RAFT), true).await;
             } else if matches!(error, Error::Refused(_))
                 && self.runtime.steady() > warns_at
                 && !std::mem::replace(&mut has_warned, true)
             {
-                tracing::error!("{error}");
+                tracing::error!(%error, "this controller cannot take part");
             }
             self.runtime.sleep(100 * MILLISECOND).await;
         }

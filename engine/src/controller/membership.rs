@@ -98,6 +98,17 @@ impl Engine {
         }
     }
 
+    /// Why clients should go to another node, if they should.
+    pub fn why_not_ready(&self) -> Option<&str> {
+        let faults = [
+            (self.controller.is_leaving.load(Ordering::Relaxed), "this node is stopping"),
+            (!self.has_joined(), "this node has not joined its cluster"),
+            (!self.is_answered(), "this node is out of touch with the controllers"),
+            (!self.is_informed(), "the controllers count this node as down"),
+        ];
+        self.failure().or(faults.into_iter().find_map(|(is_so, cause)| is_so.then_some(cause)))
+    }
+
     async fn set_own_status(self: &Arc<Self>, status: Status) {
         self.controller.is_leaving.store(true, Ordering::Relaxed);
         let metadata = self.metadata();
@@ -106,7 +117,7 @@ impl Engine {
             && let Err(error) =
                 self.propose(Command::SetStatus(vec![(self.id(), node.since, status)]), HANDOVER_WAIT).await
         {
-            tracing::warn!("could not tell the controllers that this node is stopping: {error}");
+            tracing::warn!(%error, "could not tell the controllers that this node is stopping");
         }
     }
 

@@ -83,6 +83,11 @@ impl Metadata {
         self.nodes.iter().filter(|(_, node)| node.is_alive()).map(|(id, _)| *id)
     }
 
+    /// For the fields of a line in the node's log.
+    pub(crate) fn topic_of(&self, log: LogId) -> Option<&str> {
+        self.topics.get(&log.topic).map(|topic| topic.name.as_str())
+    }
+
     /// A log, for a message.
     pub(crate) fn name_of(&self, log: LogId) -> String {
         match self.topics.get(&log.topic) {

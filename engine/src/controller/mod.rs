@@ -101,7 +101,7 @@ impl Engine {
         !self.options.can_rebuild()
     }
 
-    fn leads_controllers(&self) -> bool {
+    pub fn leads_controllers(&self) -> bool {
         self.controller.member.lock().is_ok()
             && self.controller.standing.lock().is_some_and(|standing| standing.leader == Some(self.id()))
     }

@@ -84,6 +84,7 @@ pub(crate) struct Files {
     open: Mutex<LruCache<(LogId, Position), Arc<SegmentFile>>>,
     reserve_bytes: AtomicU64,
     holds_reserve: AtomicBool,
+    was_full: AtomicBool,
     changing_reserve: Mutex<()>,
 }
 
@@ -95,6 +96,7 @@ impl Files {
             open: Mutex::new(LruCache::new(MAX_OPEN_SEGMENTS)),
             reserve_bytes: AtomicU64::new(RESERVE_BYTES),
             holds_reserve: AtomicBool::new(false),
+            was_full: AtomicBool::new(false),
             changing_reserve: Mutex::new(()),
         }
     }
@@ -141,7 +143,7 @@ impl Files {
         let mut names = (1u64..).map(|count| parent.join(format!("{}.{count}", name.display())));
         let target = names.find(|target| self.disk.list(target).is_err()).expect("the names never end");
         self.disk.rename(path, &target).at(path)?;
-        tracing::warn!("moved {} to {}", path.display(), target.display());
+        tracing::warn!(from = %path.display(), to = %target.display(), "files were set aside");
         self.sync_dir(&parent)
     }
 
@@ -166,6 +168,9 @@ impl Files {
         let held = file.allocate(bytes + RESERVE_BYTES / 16);
         file.truncate(if held.is_ok() { bytes } else { 0 }).and(held).at(&self.layout.root)?;
         self.holds_reserve.store(true, Ordering::Release);
+        if self.was_full.swap(false, Ordering::Relaxed) {
+            tracing::info!(path = %self.layout.root.display(), "the disk has room again");
+        }
         Ok(())
     }
 
@@ -191,10 +196,11 @@ impl Files {
     pub fn release_reserve(&self) {
         let _changing = self.changing_reserve.lock();
         if self.holds_reserve.swap(false, Ordering::AcqRel) {
-            tracing::error!("the disk is full: rows are refused until there is room");
+            self.was_full.store(true, Ordering::Relaxed);
+            tracing::error!(path = %self.layout.root.display(), "the disk is full: rows are refused until there is room");
         }
         if let Err(error) = self.disk.open(&self.layout.reserve()).and_then(|file| file.truncate(0)) {
-            tracing::warn!("could not free the disk reserve: {error}");
+            tracing::warn!(%error, retrying = true, "could not free the disk reserve");
         }
     }
 

@@ -116,7 +116,11 @@ impl Store {
             (queue.bytes, queue.is_urgent) = (0, false);
             (std::mem::take(&mut queue.entries), std::mem::take(&mut queue.barriers), queue.is_closed)
         };
+        let began = self.runtime.steady();
         let result = self.check_running().and_then(|()| flusher.make_durable(&self.files, &entries));
+        if entries.iter().any(|entry| entry.flush != Flush::Skip) {
+            self.syncs.observe(self.runtime.steady() - began);
+        }
         let result = result.inspect_err(|error| self.fail(error)).or_else(|_| self.check_running());
         match &result {
             Ok(()) => {

@@ -66,7 +66,7 @@ impl Store {
         }
         let (old, (mut new, tails)) = match recover_directory(&files, options) {
             Err(error) if error.is_loss() && options.can_rebuild() && !error.to_string().contains(UNKNOWN_VERSION) => {
-                tracing::error!("this node will copy all its data from the others: {error}");
+                tracing::error!(%error, "this node will copy all its data from the others");
                 // Until the new checkpoint is in place, the next start comes this way too.
                 files.disk.remove(&files.layout.journal(0)).at(root)?;
                 files.sync_dir(root)?;
@@ -81,7 +81,7 @@ impl Store {
         new.write(&files)?;
         new.identity.lost.iter().try_for_each(|id| files.remove_log(*id, true))?;
         if let Err(error) = files.hold_reserve() {
-            tracing::error!("rows are refused until there is room: {error}");
+            tracing::error!(%error, "the disk is full: rows are refused until there is room");
         }
         // A controller knows an empty Raft log for a lost one, and fills it again before the node joins.
         if new.identity.lost.remove(&LogId::RAFT) {
@@ -103,6 +103,8 @@ impl Store {
             }),
             files,
             identity: Mutex::new(new.identity),
+            syncs: Default::default(),
+            runtime: options.runtime.clone(),
             indexes: Default::default(),
             logs: RwLock::new(logs),
             publishing: Default::default(),
@@ -173,7 +175,7 @@ fn recover(files: &Files, old: &Checkpoint, options: &Options) -> Result<Recover
     for (id, tail) in &mut tails {
         match read_on(files, *id, tail) {
             Err(error) if error.is_loss() && options.can_rebuild() => {
-                tracing::error!("this node gives up its replica of log {id}: {error}");
+                tracing::error!(log = %id, %error, "this node gives up a replica");
                 lost.insert(*id);
             }
             result => result?,
@@ -255,11 +257,7 @@ fn cut_and_sync(files: &Files, id: LogId, state: &LogState, before: Position) ->
     let segment = files.segment(id, active.base)?;
     let size = segment.file.size().at(&segment.path)?;
     if size > active.bytes {
-        tracing::warn!(
-            "cut {} bytes that were never acknowledged from {}",
-            size - active.bytes,
-            segment.path.display()
-        );
+        tracing::warn!(bytes = size - active.bytes, path = %segment.path.display(), "cut what was never acknowledged");
         segment.file.truncate(active.bytes).at(&segment.path)?;
     }
     if size > active.bytes || state.next_position > before {

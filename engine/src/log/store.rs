@@ -12,7 +12,8 @@ use super::flush::Flusher;
 use super::index::Indexes;
 use super::{Identity, LogState, Tail};
 use crate::disk::File;
-use crate::{Error, LogId, Result, TopicId};
+use crate::meters::Histogram;
+use crate::{Error, LogId, Result, Runtime, TopicId};
 
 pub(crate) struct Log {
     pub id: LogId,
@@ -48,6 +49,8 @@ pub(crate) struct Store {
     pub identity: Mutex<Identity>,
     /// Shared by those who publish. A reader that holds it alone sees all logs at one moment.
     pub publishing: RwLock<()>,
+    pub syncs: Histogram,
+    pub(super) runtime: Arc<dyn Runtime>,
     pub(super) indexes: Indexes,
     pub(super) logs: RwLock<Logs>,
     pub(super) queue: Mutex<Queue>,
@@ -79,7 +82,7 @@ impl Store {
     /// The kernel may drop the pages of a failed sync and report success next time, so there is no next time.
     pub fn fail(&self, error: &Error) {
         if self.failure.set(error.to_string()).is_ok() {
-            tracing::error!("no more writes are taken until a restart: {error}");
+            tracing::error!(%error, "no more writes are taken until a restart");
         }
     }
 

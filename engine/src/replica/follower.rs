@@ -107,8 +107,9 @@ impl Engine {
     fn match_leader(&self, log: &Arc<Log>, tail: &mut Tail, epoch: Epoch, probe: &Probe) -> Option<()> {
         let (shared, end) = (probe.shared_with(&tail.written), tail.written.next_position);
         let job = if shared < tail.published.next_position {
-            let (name, offset) = (self.metadata().name_of(log.id), tail.published.end_offset);
-            tracing::error!("the leader of {name} lacks rows that this node had, up to offset {offset}");
+            let (metadata, partition, up_to_offset) = (self.metadata(), log.id.partition, tail.published.end_offset);
+            let topic = metadata.topic_of(log.id);
+            tracing::error!(topic, partition, up_to_offset, "a leader lacks rows that this node had");
             // An election that may lose rows leaves no follower trusted. So this leader's files are not what they were.
             let is_trusted = self.metadata().partition(log.id).is_some_and(|partition| partition.is_trusted(self.id()));
             if is_trusted { Job::Depose(epoch) } else { Job::Discard { keeps_copy: true } }

@@ -142,6 +142,7 @@ impl Engine {
             // A power cut must not leave half of a commit, whatever the topic's `fsync`.
             let flush = if target.fsync || entry.header.txn.is_some() { Flush::Now } else { Flush::Skip };
             let header = self.append_as_leader(log, tail, epoch, entry, target.segment_bytes, flush)?;
+            self.traffic(log.id.topic).produced.add(header.rows.into(), header.entry_bytes());
             if let Some((claim, leadership)) = claim.zip(tail.role.leading(epoch)) {
                 leadership.locks.note_append(claim, &append.entry);
             }

@@ -76,7 +76,8 @@ impl Engine {
             && let tail = &mut *log.tail.lock()
             && !tail.is_in_repair
         {
-            tracing::error!("this node will copy {} from another: {error}", metadata.name_of(id));
+            let (topic, partition) = (metadata.topic_of(id), id.partition);
+            tracing::error!(topic, partition, %error, "this node will copy a damaged replica from another");
             self.repairs.begin(&log, tail, Job::Discard { keeps_copy: true });
         }
     }
@@ -89,7 +90,7 @@ impl Engine {
             match flushed.and(self.runtime.blocking(move || work(&engine)).await) {
                 Ok(()) => return,
                 Err(_) if self.store.failure().is_some() => std::future::pending().await,
-                Err(error) => tracing::warn!("a replica's repair will be tried again: {error}"),
+                Err(error) => tracing::warn!(%error, retrying = true, "could not repair a replica"),
             }
             self.runtime.sleep(SECOND).await;
         }
@@ -115,7 +116,9 @@ impl Engine {
                     _ => self.copy(&log).await,
                 };
                 if let Err(error) = result {
-                    tracing::warn!("could not rebuild {}: {error}", self.metadata().name_of(log.id));
+                    let metadata = self.metadata();
+                    let (topic, partition) = (metadata.topic_of(log.id), log.id.partition);
+                    tracing::warn!(topic, partition, %error, retrying = true, "could not rebuild a replica");
                     self.runtime.sleep(RETRY_AFTER).await;
                 }
                 log.tail.lock().is_in_repair = false;

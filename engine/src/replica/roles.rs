@@ -85,8 +85,9 @@ impl Engine {
     pub(super) fn note_unclean_election(&self, log: &Arc<Log>, tail: &mut crate::log::Tail) {
         let Some(epoch) = tail.role.leadership().filter(|it| it.is_unclean).map(|it| it.epoch) else { return };
         if self.append_control(log, tail, epoch, &Control::Lead { is_unclean: true }).is_ok() {
-            let (name, offset) = (self.metadata().name_of(log.id), tail.written.end_offset);
-            tracing::error!("{name} had an unclean election: any rows that it had from offset {offset} on are lost");
+            let (metadata, partition, from_offset) = (self.metadata(), log.id.partition, tail.written.end_offset);
+            let topic = metadata.topic_of(log.id);
+            tracing::error!(topic, partition, from_offset, "an unclean election may have lost rows");
             tail.role.leading(epoch).into_iter().for_each(|leadership| leadership.is_unclean = false);
         }
     }

@@ -100,7 +100,7 @@ impl Indexer {
 
     fn note_broken(&self, error: &io::Error) {
         if !self.is_broken.swap(true, Ordering::SeqCst) {
-            tracing::error!("the index of tables will be built again from their logs: {error}");
+            tracing::error!(%error, "the index of tables will be built again from their logs");
         }
         self.wanted.notify_one();
     }
@@ -277,7 +277,7 @@ impl Engine {
             seal::write(&self.store, indexes, self.indexer.next_space.load(Ordering::Relaxed))
         });
         if let Err(error) = sealed {
-            tracing::warn!("the index of tables will be built again at the next start: {error}");
+            tracing::warn!(%error, "the index of tables will be built again at the next start");
         }
     }
 }

@@ -69,10 +69,7 @@ pub(super) fn open(store: &Store) -> Option<(Arc<dyn Tree>, Seal)> {
         Some((is_same.then(|| disk.open_tree(&layout.tree()))?.ok()?, seal))
     };
     trusted().or_else(|| {
-        tracing::warn!(
-            "{} is not as a clean stop left it, and will be built again from the logs",
-            layout.tree().display()
-        );
+        tracing::warn!(path = %layout.tree().display(), "the index is not as a clean stop left it, and will be built again");
         // If this fails, it is tried again before the tree is opened.
         disk.remove(&layout.tree()).ok().and(None)
     })

@@ -211,7 +211,7 @@ impl Transaction {
         if self.is_prepared {
             match engine.propose(Command::Finish { txn, commit: true }, self.patience).await {
                 Ok(_) => engine.announce().await,
-                Err(error) => tracing::warn!("a transaction's changes to metadata will be finished later: {error}"),
+                Err(error) => tracing::warn!(%error, "a transaction's changes to metadata will be finished later"),
             }
         }
         self.release_locks(Outcome::Committed { commit, undone: self.undone.clone() }).await;

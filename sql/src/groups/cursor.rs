@@ -141,6 +141,11 @@ impl GroupCursor {
             let looked = self.read_ahead(env, most).await?;
             if let Some(rows) = self.take(most, env.settings.fetch_max_bytes, begins)? {
                 self.is_at_work = true;
+                env.database
+                    .engine
+                    .traffic(self.shape.topic.id)
+                    .fetched
+                    .add(rows.len() as u64, rows.byte_size() as u64);
                 return Ok(rows);
             }
             self.commit_skipped(env, acked).await?;

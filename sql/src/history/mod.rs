@@ -69,7 +69,7 @@ impl History {
         for name in names {
             self.footers.forget(&name);
             if let Err(error) = self.store.delete(&Path::from(name.as_str())).await {
-                tracing::warn!("could not remove {name} from the history store: {error}");
+                tracing::warn!(file = name, %error, "could not remove a file from the history store");
             }
         }
     }

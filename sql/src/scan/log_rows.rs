@@ -69,15 +69,20 @@ impl LogRows {
         })
     }
 
+    fn rows_inside(&self, Batch { header, .. }: &Batch) -> u64 {
+        header.end_offset().min(self.offsets.end).saturating_sub(header.first_offset.max(self.offsets.start))
+    }
+
     fn row_count(&self) -> usize {
+        self.batches.iter().map(|batch| self.rows_inside(batch)).sum::<u64>() as usize
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
         let inside = |batch: &Batch| {
-            batch
-                .header
-                .end_offset()
-                .min(self.offsets.end)
-                .saturating_sub(batch.header.first_offset.max(self.offsets.start))
+            let whole = batch.body.len() as u64;
+            (whole * self.rows_inside(batch)).checked_div(batch.header.rows.into()).unwrap_or(whole)
         };
-        self.batches.iter().map(inside).sum::<u64>() as usize
+        self.batches.iter().map(inside).sum()
     }
 
     pub fn rows(&self) -> impl Iterator<Item = (u32, Row<'_>)> {

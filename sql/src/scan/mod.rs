@@ -108,6 +108,17 @@ pub enum Chunk {
 }
 
 impl Chunk {
+    /// Roughly: the rows of a batch in the log are taken to be of one size.
+    fn bytes(&self) -> u64 {
+        match self {
+            Self::Log(rows) => rows.bytes(),
+            Self::Arrow(batch) => {
+                let sizes = batch.columns().iter().flat_map(|column| column.to_data().get_slice_memory_size());
+                sizes.sum::<usize>() as u64
+            }
+        }
+    }
+
     pub fn into_rows(self, projection: &Projection) -> Result<Rows> {
         match self {
             Self::Log(rows) => rows.to_tuples(projection),

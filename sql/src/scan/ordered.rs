@@ -175,6 +175,7 @@ impl OrderedRead {
             }
             if rows > 0 {
                 self.has_given_rows = true;
+                self.database.engine.traffic(self.projection.topic.id).fetched.add(rows, chunk.bytes());
                 return Ok(Some(chunk));
             }
             tokio::task::yield_now().await;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use millrace_engine::Micros;
+use millrace_types::{Error, SqlState};
 
 use super::{Session, Settings, TransactionStatus};
 
@@ -27,6 +28,24 @@ pub(super) fn shortened(sql: &str) -> Arc<str> {
 }
 
 impl Session {
+    /// Counts an error that the client is sent, and logs it if it is the operator's concern.
+    pub fn note_error(&self, error: &Error) {
+        let (pid, user, sqlstate) = (self.identity.pid, &self.identity.user, error.state.0);
+        match error.state {
+            SqlState::CONNECTION_FAILURE => return,
+            SqlState::IDLE_IN_TRANSACTION_TIMEOUT | SqlState::TRANSACTION_TIMEOUT => {
+                tracing::warn!(pid, user, sqlstate, %error, "a session was ended by a timeout");
+            }
+            SqlState::IO_ERROR | SqlState::DATA_CORRUPTED => {
+                tracing::error!(pid, user, sqlstate, %error, "a statement could not use a file");
+            }
+            // Its words may quote the statement.
+            SqlState::INTERNAL_ERROR => tracing::error!(pid, user, sqlstate, "a statement met an internal error"),
+            _ => {}
+        }
+        self.database.meters.note_error(error);
+    }
+
     pub(super) fn show_running(&self, query: &Arc<str>) {
         let (mut shown, now) = (self.interrupt.activity.lock(), Some(self.database.engine.runtime.wall()));
         (shown.state, shown.state_since, shown.query, shown.query_since) = (Some("active"), now, query.clone(), now);

@@ -177,6 +177,7 @@ impl Session {
             return Err(SqlState::WRONG_STATE.error("a group cursor gives its rows to FETCH"));
         }
         let (mut link, begins) = (self.link(client), matches!(portal.state, State::Bound));
+        let _timer = begins.then(|| self.database.meters.time(statement));
         let state = match std::mem::replace(&mut portal.state, State::Failed) {
             State::Bound => {
                 let commits = is_last && self.status() == TransactionStatus::Idle;

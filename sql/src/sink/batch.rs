@@ -20,6 +20,7 @@ use crate::write::Writes;
 pub(super) struct Tally {
     pub next: Offset,
     pub applied: u64,
+    pub dead_letters: u64,
     /// Of its last dead letter.
     pub error: Option<(Micros, String)>,
 }
@@ -90,7 +91,9 @@ impl<'a> Batch<'a> {
             Some(letters) => {
                 letters.add(self.env, &plan.source, (partition, offset), self.rows.get(index), &error)?;
                 let now = self.env.database.engine.runtime.wall();
-                self.pass(index, false).error = Some((now, format!("{}: {placed}", error.state.0)));
+                let tally = self.pass(index, false);
+                tally.error = Some((now, format!("{}: {placed}", error.state.0)));
+                tally.dead_letters += 1;
             }
         }
         Ok(())

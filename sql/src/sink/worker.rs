@@ -8,7 +8,7 @@ use millrace_types::{Error, Result, SqlState};
 use super::batch::{Batch, Tally};
 use super::plan::Stride;
 use super::{Plan, amend};
-use crate::background::report;
+use crate::background::report_on;
 use crate::catalog::Topic;
 use crate::database::Database;
 use crate::groups::progress::Progress;
@@ -44,7 +44,7 @@ pub(super) async fn run(database: Arc<Database>, table: Arc<Topic>, is_further: 
                 match error.state {
                     _ if !is_passing(&error) => _ = worker.failure.get_or_insert(error),
                     SqlState::SERIALIZATION_FAILURE | SqlState::DEADLOCK_DETECTED => {}
-                    _ => report(&format!("sink \"{}\" will try again", worker.table.group().name), &error),
+                    _ => report_on(Some(&worker.table.group().name), "a sink could not apply its rows", &error),
                 }
                 tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
                 pause = (pause * 2).min(LONGEST_PAUSE);
@@ -64,7 +64,8 @@ impl Worker {
                 schema.group.iter_mut().flat_map(|group| &mut group.sink).for_each(|sink| sink.failure = text.clone())
             })
             .await?;
-            tracing::warn!("sink \"{}\" has stopped: {error}", group.name);
+            // The error may quote a row, so its words are for `sys.sinks` alone.
+            tracing::error!(sink = group.name, sqlstate = error.state.0, "a sink has stopped");
             return std::future::pending().await;
         }
         let Some((cursor, batch_rows)) = &mut self.cursor else {
@@ -78,7 +79,9 @@ impl Worker {
             return Ok(());
         };
         let rows = cursor.poll(&env, *batch_rows, &[], true).await?;
-        env.notices.take().iter().for_each(|(_, notice)| tracing::warn!("{notice}"));
+        for (_, warning) in env.notices.take() {
+            tracing::warn!(sink = group.name, %warning, "a sink has skipped rows that expired");
+        }
         if rows.is_empty() {
             return Ok(());
         }
@@ -102,7 +105,11 @@ impl Worker {
                 return Err(query::changed(&self.table));
             }
             writes.check_topics(&*self.database.committed()?, &env.catalog.edits)?;
-            writes.commit_apart(Vec::new()).await.map(|()| failure)
+            writes.commit_apart(Vec::new()).await?;
+            let traffic = self.database.engine.traffic(self.table.id);
+            traffic.applied.add(tallies.values().map(|tally| tally.applied).sum());
+            traffic.dead_letters.add(tallies.values().map(|tally| tally.dead_letters).sum());
+            Ok(failure)
         };
         let result = commit.await;
         cursor.end_transaction(&acked, result.is_ok());

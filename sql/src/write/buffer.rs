@@ -317,8 +317,12 @@ impl Writes {
         let (writer, topics) = (self.writer.clone(), std::mem::take(&mut self.topics));
         let is_simple =
             self.transaction.is_none() && changes.is_empty() && (self.closed.len() <= 1 || acks != Acks::All);
+        let began = (!topics.is_empty()).then(|| writer.engine.runtime.steady());
         let sent =
             if is_simple { self.produce_each(acks).await } else { Box::pin(self.commit_together(changes)).await };
+        if let Some(began) = began {
+            writer.engine.meters.commits.observe(writer.engine.runtime.steady() - began);
+        }
         sent.map_err(|error| explain(error, &writer, &topics))
     }
 
