@@ -50,6 +50,7 @@ impl Client for Values {
 
 struct Simulated {
     session: Session,
+    database: Arc<Database>,
     _spill: TempDir,
 }
 
@@ -75,13 +76,19 @@ impl Simulated {
         let identity = Identity { pid: 1, user: "millrace".into(), database: "millrace".into() };
         let database = Database::open(options)?;
         database.join().await?;
-        Ok(Self { session: Session::new(database, identity, &[], Arc::default())?, _spill: spill })
+        Ok(Self { session: Session::new(database.clone(), identity, &[], Arc::default())?, database, _spill: spill })
     }
 
     async fn sql(&mut self, sql: &str) -> Result<String> {
         let mut values = Values::default();
         self.session.simple_query(sql, &mut values).await.inspect_err(|_| self.session.fail())?;
         Ok(values.0.join(" "))
+    }
+
+    async fn shows_full_disk(&self) -> bool {
+        let page = self.database.scrape().await;
+        let figure = &page.families["millrace_writes_refused"].series[&vec![("reason", "disk_full".to_owned())]];
+        matches!(figure, millrace_sql::metrics::Value::Number(1.0))
     }
 
     /// Every row of `t`, partition by partition, or "none" if there is no such topic.
@@ -166,8 +173,10 @@ async fn a_full_disk_is_named_and_loses_nothing_in_silence() {
         assert!(error.state == SqlState::DISK_FULL && error.message.contains("disk is full"), "{sql}: {error}");
     }
     assert_eq!(node.sql("SELECT sum(a) FROM t").await.unwrap(), "1");
+    assert!(node.shows_full_disk().await);
     node.sql("DROP TOPIC big").await.unwrap();
     node.sql("CHECKPOINT; INSERT INTO t VALUES (4)").await.unwrap();
+    assert!(!node.shows_full_disk().await);
     assert_eq!(Simulated::open(&disk.reboot(0)).await.unwrap().contents().await, "1 4");
 }
 

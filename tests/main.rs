@@ -9,6 +9,7 @@ mod formats;
 mod groups;
 mod import;
 mod limits;
+mod monitoring;
 mod node;
 mod objects;
 mod protocol;

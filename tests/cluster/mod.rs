@@ -2,6 +2,7 @@
 
 mod faults;
 mod groups;
+mod monitoring;
 mod objects;
 mod statements;
 mod tables;
