@@ -181,6 +181,14 @@ async fn a_full_disk_is_named_and_loses_nothing_in_silence() {
 }
 
 #[tokio::test]
+async fn a_node_is_not_ready_once_it_begins_to_stop() {
+    let node = Simulated::open(&SimDisk::default()).await.unwrap();
+    assert_eq!(node.database.engine.why_not_ready(), None);
+    node.database.engine.hand_over().await;
+    assert_eq!(node.database.engine.why_not_ready(), Some("this node is stopping"));
+}
+
+#[tokio::test]
 async fn a_truncation_of_unflushed_rows_hides_no_later_row() {
     let disk = SimDisk::default();
     let mut node = Simulated::open(&disk).await.unwrap();

@@ -81,7 +81,7 @@ async fn rates_and_lag_follow_the_rows_and_go_with_their_topic() {
     text(&client, "INSERT INTO t (_partition, a) VALUES (0, 1), (0, 2), (1, 3), (1, 4), (1, 5)").await;
     let behind = Scrape::of(&node);
     behind.expect(&[(produced, 5), (fetched, 0), (&rows, 5), (r#"statements_total{kind="insert"}"#, 1)]);
-    behind.expect(&[(r#"statement_seconds_bucket{le="+Inf",kind="insert"}"#, 1)]);
+    behind.expect(&[(r#"statement_seconds_bucket{kind="insert",le="+Inf"}"#, 1)]);
     assert!((behind.get(&age).unwrap() + behind.get(&expiry).unwrap() - 3600.0).abs() < 0.001);
     for series in [
         &age,

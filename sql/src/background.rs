@@ -75,7 +75,7 @@ impl Database {
             }
         }));
         drop(self.background.run(self.clone().keep_converting()));
-        drop(self.background.run(metrics::keep_logging(self.clone())));
+        drop(self.background.run(metrics::keep_logging(self.clone(), self.engine.metadata())));
         drop(self.background.run(Temporaries::keep_sweeping(self.clone())));
         drop(self.background.run(sink::supervise(self.clone())));
         drop(self.background.run(sink::keep_expiring(self.clone())));

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures::{StreamExt, stream};
 use millrace_engine::read::View;
 use millrace_engine::{LogId, Micros, Offset, SECOND};
 use millrace_types::time::timestamp_to_unix;
@@ -16,6 +17,7 @@ use crate::scan::{self, Projection};
 
 /// How long a group's coordinator has to answer, before its figures are left out.
 pub const WAIT: Micros = 2 * SECOND;
+const PARTITIONS_AT_ONCE: usize = 8;
 
 /// Each figure is None where its partition, or the group's own, cannot be reached.
 pub struct Lag {
@@ -72,13 +74,17 @@ pub async fn of(env: &Env, catalog: &Catalog, table: &Arc<Topic>) -> Result<Vec<
     let mut owners: HashMap<_, _> = owners.into_iter().map(|owner| (owner.log, owner.name)).collect();
     let mut lags = Vec::new();
     for ((topic, log), view) in topics.into_iter().zip(&logs).zip(engine.survey(&logs, WAIT).await.sql()?.1) {
-        let progress = rows.next();
-        let behind = match view.as_ref().zip(progress.as_ref()) {
-            Some((view, progress)) => behind(&env, topic, view, progress).await.ok(),
-            None => None,
-        };
-        let (member, end_offset) = (owners.remove(log), view.map(|view| view.end_offset));
-        lags.push(Lag { topic: topic.clone(), partition: log.partition, member, progress, end_offset, behind });
+        let (env, progress, member) = (&env, rows.next(), owners.remove(log));
+        lags.push(async move {
+            // Reads of a local log never wait, and thousands in a row would hold the thread past any deadline.
+            tokio::task::coop::consume_budget().await;
+            let behind = match view.as_ref().zip(progress.as_ref()) {
+                Some((view, progress)) => Box::pin(behind(env, topic, view, progress)).await.ok(),
+                None => None,
+            };
+            let end_offset = view.map(|view| view.end_offset);
+            Lag { topic: topic.clone(), partition: log.partition, member, progress, end_offset, behind }
+        });
     }
-    Ok(lags)
+    Ok(stream::iter(lags).buffered(PARTITIONS_AT_ONCE).collect().await)
 }

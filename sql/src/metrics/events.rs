@@ -1,4 +1,4 @@
-//! Logging what changes in the metadata: nodes, leaders and in-sync sets.
+//! Logging what changes in the metadata: nodes, leaders, in-sync sets and sinks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,22 +6,24 @@ use std::sync::Arc;
 use millrace_engine::NodeId;
 use millrace_engine::controller::{Metadata, Partition, Status};
 use millrace_types::{Error, Result};
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::topic_label;
+use crate::catalog::Catalog;
 use crate::database::Database;
 use crate::query::Env;
 
 /// A line counts all its partitions, and lists this many.
 const MOST_LISTED: usize = 16;
 
-pub async fn keep_logging(database: Arc<Database>) -> Result<()> {
-    let (mut changes, mut old) = (database.engine.watch_metadata(), database.engine.metadata());
+/// Logs each change since `old`.
+pub async fn keep_logging(database: Arc<Database>, mut old: Arc<Metadata>) -> Result<()> {
+    let mut changes = database.engine.watch_metadata();
     loop {
-        changes.changed().await.map_err(Error::internal)?;
         let catalog = Env::of_node(&database, "UTC")?.catalog;
         let new = catalog.committed.metadata.clone();
         log_nodes(&old, &new);
+        log_sinks(&old, &catalog);
         let are_nodes_same = old.nodes == new.nodes;
         for (id, after) in &new.placements {
             let Some(before) = old.placements.get(id) else { continue };
@@ -30,6 +32,7 @@ pub async fn keep_logging(database: Arc<Database>) -> Result<()> {
             }
         }
         old = new;
+        changes.changed().await.map_err(Error::internal)?;
     }
 }
 
@@ -41,6 +44,16 @@ fn log_nodes(old: &Metadata, new: &Metadata) {
             (Status::Up | Status::Leaving, Status::Retired) => info!(node, address, "a node has stopped"),
             (Status::Down | Status::Retired, Status::Up) => info!(node, address, "a node is up"),
             _ => {}
+        }
+    }
+}
+
+fn log_sinks(old: &Metadata, catalog: &Catalog) {
+    for table in catalog.groups().filter(|table| old.topics.get(&table.id).is_none_or(|it| it.version != table.version))
+    {
+        if let Some(failure) = table.group().sink.as_ref().and_then(|sink| sink.failure.as_ref()) {
+            // The rest may quote a row, so it is for `sys.sinks` alone.
+            error!(sink = table.group().name, sqlstate = failure.split(':').next(), "a sink has stopped");
         }
     }
 }

@@ -64,8 +64,6 @@ impl Worker {
                 schema.group.iter_mut().flat_map(|group| &mut group.sink).for_each(|sink| sink.failure = text.clone())
             })
             .await?;
-            // The error may quote a row, so its words are for `sys.sinks` alone.
-            tracing::error!(sink = group.name, sqlstate = error.state.0, "a sink has stopped");
             return std::future::pending().await;
         }
         let Some((cursor, batch_rows)) = &mut self.cursor else {
