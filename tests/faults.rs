@@ -73,7 +73,7 @@ impl Simulated {
             spill_directory: spill.path().join("spill"),
             limits: Limits { max_row_bytes: 16 << 20, max_nesting: 20, query_memory: 1 << 30 },
         };
-        let identity = Identity { pid: 1, user: "millrace".into(), database: "millrace".into() };
+        let identity = Identity::trusted(1, "millrace");
         let database = Database::open(options)?;
         database.join().await?;
         Ok(Self { session: Session::new(database.clone(), identity, &[], Arc::default())?, database, _spill: spill })

@@ -8,6 +8,7 @@ use millrace_engine::Engine;
 use millrace_types::Result;
 use parking_lot::{Mutex, RwLock};
 
+use crate::access::Quotas;
 use crate::background::Background;
 use crate::catalog::Committed;
 use crate::ddl::Temporaries;
@@ -52,6 +53,7 @@ pub struct Database {
     /// By pid.
     pub(crate) sessions: Mutex<HashMap<i32, Arc<Interrupt>>>,
     pub(crate) producers: Producers,
+    pub(crate) quotas: Quotas,
     pub(crate) oids: Oids,
     pub(crate) sequences: Sequences,
     pub(crate) temporaries: Temporaries,
@@ -75,6 +77,7 @@ impl Database {
             ddl_turn: Default::default(),
             sessions: Default::default(),
             producers: Default::default(),
+            quotas: Default::default(),
             oids: Default::default(),
             sequences: Default::default(),
             temporaries: Default::default(),

@@ -4,6 +4,7 @@
 //! behind [`Client`]. `INSERT … VALUES`, COPY, simple replays and simple statements about one key move binary tuples
 //! and never meet DataFusion; every other query is bound in `semantics`, and `plan` hands it over.
 
+mod access;
 mod background;
 mod catalog;
 mod columnar;
@@ -31,6 +32,7 @@ mod sys;
 mod units;
 mod write;
 
+pub use access::{Proof, Verifier};
 pub use database::{Database, Limits, Options, STACK_BYTES};
 pub use history::{HistoryLocation, verify_history_file};
 pub use session::{Client, Identity, Interrupt, RESULT_CHANGED, Reply, Session, Severity, TransactionStatus};

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use millrace_types::{Error, Result, SqlState};
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::{Catalog, Oid};
 use crate::database::Database;
 use crate::error::ToSql;
 
@@ -13,9 +14,9 @@ use crate::error::ToSql;
 pub enum Question {
     Convert,
     Tidy,
-    /// Ends the session with this pid, or its statement. The node that has it says so.
-    Terminate(i32),
-    Cancel(i32),
+    /// Ends the session with this pid, or its statement, for this role. The node that has it says so.
+    Terminate(i32, Oid),
+    Cancel(i32, Oid),
     /// A producer's name has gone to the holder of this epoch.
     Fence(String, i64),
 }
@@ -43,7 +44,12 @@ impl Database {
     }
 
     async fn answer(self: Arc<Self>, question: Question) -> Result<bool> {
-        let (database, session) = (self.clone(), |pid| self.sessions.lock().get(&pid).cloned());
+        let database = self.clone();
+        let session = |pid, role| {
+            let Some(session) = self.sessions.lock().get(&pid).cloned() else { return Ok(None) };
+            let other = session.activity.lock().role;
+            Catalog { role, ..self.catalog()? }.require_signal(other).map(|()| Some(session))
+        };
         match question {
             Question::Convert => self.background.run(async move { database.convert_all().await }).await.map(|()| true),
             Question::Tidy => self.background.run(async move { database.tidy().await }).await.map(|()| true),
@@ -51,8 +57,8 @@ impl Database {
                 self.producers.fence(&name, epoch).await;
                 Ok(true)
             }
-            Question::Terminate(pid) => Ok(session(pid).inspect(|session| session.terminate()).is_some()),
-            Question::Cancel(pid) => Ok(session(pid).inspect(|session| session.cancel()).is_some()),
+            Question::Terminate(pid, role) => Ok(session(pid, role)?.inspect(|session| session.terminate()).is_some()),
+            Question::Cancel(pid, role) => Ok(session(pid, role)?.inspect(|session| session.cancel()).is_some()),
         }
     }
 
@@ -62,8 +68,13 @@ impl Database {
         for (_, answer) in self.engine.ask_extensions(to_json(&question)).await {
             let answer: Answer = serde_json::from_slice(&answer.sql()?).map_err(Error::internal)?;
             is_yes |= answer.map_err(|(code, message)| {
-                let lasting =
-                    [SqlState::DISK_FULL, SqlState::IO_ERROR, SqlState::DATA_CORRUPTED, SqlState::INTERNAL_ERROR];
+                let lasting = [
+                    SqlState::DISK_FULL,
+                    SqlState::IO_ERROR,
+                    SqlState::DATA_CORRUPTED,
+                    SqlState::INTERNAL_ERROR,
+                    SqlState::INSUFFICIENT_PRIVILEGE,
+                ];
                 lasting
                     .into_iter()
                     .find(|state| state.0 == code)

@@ -14,8 +14,8 @@ use millrace_functions::{Call, Library};
 use millrace_types::{Error, Result, SqlState};
 use parking_lot::Mutex;
 
-use crate::catalog::{Oid, Sequence, Topic};
-use crate::dialect;
+use crate::catalog::{Object, Oid, Sequence, Topic};
+use crate::dialect::{self, Privileges};
 use crate::error::ToSql;
 use crate::query::Env;
 
@@ -60,6 +60,19 @@ pub struct Sequences {
 
 fn counter(engine: &Engine, id: TopicId) -> Option<Counter> {
     engine.metadata().counters.get(&id).copied()
+}
+
+/// The role needs one of these. An identity's sequence is also open to those who write to its table.
+fn require(env: &Env, oid: Oid, any: Privileges) -> Result<()> {
+    let (entry, sequence) = find(env, oid)?;
+    let table = sequence.owner.and_then(|(table, slot)| Some((env.catalog.by_oid(table)?, slot)));
+    let is_written = |(table, slot): (&Arc<Topic>, usize)| {
+        table.schema.slots.get(slot).is_some_and(|column| column.identity.is_some())
+            && env.catalog.has_any(table, Privileges::INSERT | Privileges::UPDATE)
+    };
+    let is_allowed =
+        env.catalog.has_any(entry, any) || any.contains(Privileges::USAGE) && table.is_some_and(is_written);
+    if is_allowed { Ok(()) } else { Err(Object::from(entry).denied()) }
 }
 
 fn find(env: &Env, oid: Oid) -> Result<(&Topic, &Sequence)> {
@@ -124,6 +137,7 @@ impl Sequences {
     }
 
     pub async fn next(&self, env: &Env, oid: Oid, count: usize) -> Result<Vec<i64>> {
+        require(env, oid, Privileges::USAGE | Privileges::UPDATE)?;
         let ((entry, sequence), mut values) = (find(env, oid)?, Vec::with_capacity(count));
         if !self.take(env, entry, sequence, count, &mut values) {
             Box::pin(self.take_more(env, oid, count, &mut values)).await?;
@@ -138,6 +152,7 @@ impl Sequences {
     }
 
     async fn set(&self, env: &Env, oid: Oid, last: i64, is_used: bool) -> Result<i64> {
+        require(env, oid, Privileges::UPDATE)?;
         let ((entry, Sequence { min, max, .. }), engine) = (find(env, oid)?, &env.database.engine);
         if !(*min..=*max).contains(&last) {
             let message =
@@ -229,6 +244,7 @@ pub fn functions(env: &Env, library: &mut Library) {
     library.add("volatile setval(regclass, int8, bool = true) -> int8", set);
     let of_one = with(env, |env, call| {
         let entry = find(env, call.int(0)? as Oid)?.0;
+        require(env, entry.oid(), Privileges::USAGE | Privileges::SELECT)?;
         current(env, Some(entry.oid())).ok_or_else(|| undefined(&format!("currval of sequence \"{}\"", entry.name)))
     });
     library.add("volatile currval(regclass) -> int8", of_one);

@@ -11,8 +11,6 @@ use super::frontend::{Fields, violation};
 use super::socket::Socket;
 use super::{Registration, Server};
 
-const SUPERUSER: &str = "millrace";
-
 const PROTOCOL_3_0: i32 = 3 << 16;
 const CANCEL_REQUEST: i32 = 80_877_102;
 const SSL_REQUEST: i32 = 80_877_103;
@@ -65,13 +63,9 @@ fn open_session(
     if version != PROTOCOL_3_0 || !extensions.is_empty() {
         socket.put(NegotiateProtocolVersion::new(PROTOCOL_3_0, extensions))?;
     }
-    if user != SUPERUSER {
-        let error = SqlState::INVALID_AUTHORIZATION.error(format!("role \"{user}\" does not exist"));
-        return Err(error.with_hint(format!("Connect as the user {SUPERUSER}.")));
-    }
     let registration = server.register()?;
     let database = if database.is_empty() { user } else { database };
-    let identity = Identity { pid: registration.pid, user: user.to_owned(), database: database.to_owned() };
+    let identity = Identity { database: database.to_owned(), ..Identity::trusted(registration.pid, user) };
     let mut session = Session::new(server.database.clone(), identity, &settings, registration.interrupt.clone())?;
     socket.put(Authentication::Ok)?;
     session.report(socket)?;

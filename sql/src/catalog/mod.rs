@@ -1,17 +1,20 @@
 //! Topics as SQL sees them: the engine's metadata with each schema parsed, and a transaction's own changes on top.
 //!
-//! Views, sequences and namespaces are entries of the same kind, with no partitions.
+//! Views, sequences, namespaces and roles are entries of the same kind, with no partitions.
 
+mod acl;
 mod group;
 mod namespace;
 mod objects;
 pub mod options;
+mod role;
 mod schema;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub use acl::{Acl, DATABASE_ENTRY, Grant, Object};
 pub use group::{Dedup, Group, OnExpired, Sink};
 use millrace_engine::controller::{self, Change, Metadata, Ties};
 use millrace_engine::{LogId, Offset, TopicId, partition_for_key};
@@ -20,6 +23,7 @@ pub use namespace::{
     NO_NAMESPACE, Namespace, PUBLIC, PUBLIC_ENTRY, PUBLIC_OID, SYSTEM_NAMESPACES, Space, no_namespace,
 };
 pub use objects::{Binding, Index, Names, Sequence, View};
+pub use role::*;
 pub use schema::{Check, ColumnDef, ColumnRef, Schema};
 
 use crate::dialect::Name;
@@ -60,12 +64,13 @@ impl Topic {
 
     pub fn new(mut stored: controller::Topic, schema: Schema) -> Self {
         stored.schema = serde_json::to_value(&schema).expect("plain data serializes");
-        let namespace = Some(schema.namespace).filter(|oid| ![PUBLIC_OID, NO_NAMESPACE].contains(oid));
+        let namespace =
+            Some(schema.namespace).filter(|oid| ![PUBLIC_OID, NO_NAMESPACE, ROLES, DATABASE_ENTRY.0].contains(oid));
         stored.ties = Ties {
             number: Some(schema.oid).filter(|oid| *oid != 0),
             folder: if schema.namespace == PUBLIC_OID { 0 } else { schema.namespace },
             other_names: schema.index_names().filter(|_| !stored.name.starts_with(INTERNAL)).cloned().collect(),
-            needs: namespace.into_iter().chain(schema.needs()).collect(),
+            needs: namespace.into_iter().chain(schema.needs()).chain(BTreeSet::from_iter(schema.roles())).collect(),
         };
         Self { stored: Arc::new(stored), schema, batches_without_key: AtomicU32::new(0) }
     }
@@ -76,7 +81,7 @@ impl Topic {
 
     /// A user's table, view or sequence.
     pub fn is_relation(&self) -> bool {
-        self.schema.space.is_none() && !self.name.starts_with(INTERNAL)
+        self.schema.space.is_none() && self.schema.role.is_none() && !self.name.starts_with(INTERNAL)
     }
 
     pub fn has_rows(&self) -> bool {
@@ -89,6 +94,8 @@ impl Topic {
             Schema { view: Some(_), .. } => "view",
             Schema { sequence: Some(_), .. } => "sequence",
             Schema { space: Some(_), .. } => "schema",
+            Schema { role: Some(_), .. } => "role",
+            Schema { namespace, .. } if *namespace == DATABASE_ENTRY.0 => "database",
             Schema { group: Some(group), .. } => group.kind().noun(),
             _ => "table",
         }
@@ -181,6 +188,11 @@ impl Committed {
     pub fn get(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.by_id.get(&id)
     }
+
+    /// None for a built-in one that has never changed.
+    pub fn role(&self, oid: Oid) -> Option<&Role> {
+        self.by_oid.get(&oid)?.schema.role.as_deref()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -234,11 +246,16 @@ pub struct Catalog {
     pub temporary: Option<Arc<str>>,
     /// These come before the search path.
     pub bindings: Arc<[Binding]>,
+    /// `current_user`.
+    pub role: Oid,
+    /// Whose privileges a relation is read with. Inside a view it is that view's owner.
+    pub reader: Oid,
 }
 
 impl Catalog {
     pub fn new(committed: Arc<Committed>, search_path: Arc<[String]>) -> Self {
-        Self { committed, edits: Edits::default(), search_path, temporary: None, bindings: Arc::default() }
+        let (edits, temporary, bindings) = Default::default();
+        Self { committed, edits, search_path, temporary, bindings, role: SUPERUSER, reader: SUPERUSER }
     }
 
     /// Of every kind, Millrace's own and other sessions' too.
@@ -296,6 +313,9 @@ impl Catalog {
     }
 
     pub fn missing(&self, name: &Name) -> Error {
+        if let Some(closed) = name.schema.as_ref().and_then(|it| self.namespace(it)).filter(|it| !self.may_use(it)) {
+            return Object::from(closed).denied();
+        }
         if self.relation(name).is_some() {
             return Error::unsupported(format!("reading sequence \"{name}\""), "pg_sequences has its last value.");
         }

@@ -1,7 +1,7 @@
 //! What SQL calls schemas, and finding relations in them. A [`Schema`](super::Schema) here is a topic's definition.
 //!
 //! A namespace is an entry of the metadata with no partitions, and a relation names it by its OID. `public` needs no
-//! entry, and gets one only to hold a comment, or the fact that it was dropped.
+//! entry, and gets one only to hold a comment, grants, an owner, or the fact that it was dropped.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use millrace_types::{Error, SqlState, Violated};
 use serde::{Deserialize, Serialize};
 
 use super::{Binding, Catalog, INTERNAL, Names, Oid, Topic};
-use crate::dialect::{Name, PG_TEMP, USER};
+use crate::dialect::{Name, PG_TEMP, Privileges};
 
 pub const PUBLIC: &str = "public";
 pub const PUBLIC_OID: Oid = 2200;
@@ -94,12 +94,18 @@ impl Catalog {
         })
     }
 
-    /// Those of `search_path` that exist. With `implicit`, the temporary one and `pg_catalog` come first, unless it
+    /// Those of `search_path` that exist and that the role may use. With `implicit`, the temporary one and `pg_catalog` come first, unless it
     /// lists them.
     pub fn path(&self, implicit: bool) -> impl Iterator<Item = Namespace<'_>> {
         let unlisted = move |name: &&str| implicit && self.search_path.iter().all(|listed| listed != name);
-        let listed = self.search_path.iter().map(|name| if name == "$user" { USER } else { name });
-        [PG_TEMP, PG_CATALOG].into_iter().filter(unlisted).chain(listed).filter_map(|name| self.namespace(name))
+        let user = move || Some(self.role(self.role)?.name);
+        let listed = self.search_path.iter().filter_map(move |name| if name == "$user" { user() } else { Some(name) });
+        let names = [PG_TEMP, PG_CATALOG].into_iter().filter(unlisted).chain(listed);
+        names.filter_map(|name| self.namespace(name)).filter(|it| self.may_use(it))
+    }
+
+    pub fn may_use(&self, namespace: &Namespace<'_>) -> bool {
+        self.has_any(*namespace, Privileges::USAGE)
     }
 
     /// Another session's temporary relations are hidden.
@@ -110,7 +116,7 @@ impl Catalog {
     /// The first that `get` finds, in the namespaces that the name may mean.
     pub fn search<T>(&self, name: &Name, mut get: impl FnMut(Oid) -> Option<T>) -> Option<T> {
         match &name.schema {
-            Some(given) => get(self.namespace(given).filter(|it| self.shows(it))?.oid),
+            Some(given) => get(self.namespace(given).filter(|it| self.shows(it) && self.may_use(it))?.oid),
             None => self.path(true).filter(|it| !it.is_system() && self.shows(it)).find_map(|it| get(it.oid)),
         }
     }

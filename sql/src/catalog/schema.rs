@@ -8,7 +8,7 @@ use millrace_types::tuple::{Field, put_field};
 use millrace_types::{Column, Origin, Scalar, Type};
 use serde::{Deserialize, Serialize};
 
-use super::{Generated, Group, Index, Oid, OnCommit, PUBLIC_OID, Sequence, Space, View};
+use super::{Acl, Generated, Group, Index, Oid, OnCommit, PUBLIC_OID, Role, SUPERUSER, Sequence, Space, View};
 
 /// OIDs that come together. A relation has its own, then its array type's, its row type's and its view rule's.
 pub const RELATION_OIDS: u32 = 4;
@@ -19,6 +19,10 @@ pub struct Schema {
     /// Here and elsewhere, 0 is one that has yet to be given.
     pub oid: Oid,
     pub namespace: Oid,
+    pub owner: Oid,
+    /// None until a grant is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acl: Option<Acl>,
     /// Counts changes to the slots. Each batch records the one that it was written with.
     pub version: u32,
     pub slots: Vec<ColumnDef>,
@@ -42,13 +46,15 @@ pub struct Schema {
     /// It is this group's table.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
-    /// With any of these three it has no partitions. A view's slots are its columns.
+    /// With any of these four it has no partitions. A view's slots are its columns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub view: Option<View>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequence: Option<Sequence>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub space: Option<Space>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Box<Role>>,
 }
 
 impl Default for Schema {
@@ -56,6 +62,8 @@ impl Default for Schema {
         Self {
             oid: 0,
             namespace: PUBLIC_OID,
+            owner: SUPERUSER,
+            acl: None,
             version: 0,
             slots: Vec::new(),
             key: Vec::new(),
@@ -71,6 +79,7 @@ impl Default for Schema {
             view: None,
             sequence: None,
             space: None,
+            role: None,
         }
     }
 }

@@ -88,11 +88,17 @@ impl Draft {
         [&self.stored.name].into_iter().chain(all).try_for_each(|name| names::check_free(&env.catalog, to.oid, name))
     }
 
-    fn check_fits(&self, action: &Alteration) -> Result<()> {
+    fn check_fits(&self, env: &Env, action: &Alteration) -> Result<()> {
         let (is_view, sequence) = (self.schema.view.is_some(), self.schema.sequence.as_ref());
         match action {
             Alteration::SetSchema(_) if sequence.is_some_and(|sequence| sequence.owner.is_some()) => {
                 Err(Error::unsupported("moving an owned sequence", "It moves with its table."))
+            }
+            Alteration::SetOwner(role)
+                if sequence.is_some_and(|sequence| sequence.owner.is_some())
+                    && env.role(role)? != self.schema.owner =>
+            {
+                Err(Error::unsupported("changing the owner of a table's sequence", "Change the table's."))
             }
             Alteration::Rename(_) | Alteration::SetSchema(_) | Alteration::SetOwner(_) => Ok(()),
             Alteration::RenameColumn { .. } if is_view => Ok(()),
@@ -103,7 +109,7 @@ impl Draft {
     }
 
     fn apply(&mut self, env: &Env, action: &Alteration) -> Result<()> {
-        self.check_fits(action)?;
+        self.check_fits(env, action)?;
         match action {
             Alteration::AddColumn { column, if_not_exists } => match self.check_name_is_free(&column.name) {
                 Ok(()) => self.add_later_column(env, column)?,
@@ -123,7 +129,7 @@ impl Draft {
                 self.stored.name = self.check_free(&env.catalog, name).map(|()| name.clone())?
             }
             Alteration::SetSchema(name) => self.move_to(env, name)?,
-            Alteration::SetOwner(role) => names::check_role(role)?,
+            Alteration::SetOwner(role) => self.set_owner(env.role(role)?),
             Alteration::SetDefault { column, sql } => {
                 self.set_default(env, self.slot_if_identity(column, false)?, sql.as_deref())?;
             }
@@ -225,6 +231,7 @@ impl Work {
             self.amend(sequence, |draft| draft.schema.namespace = namespace);
         }
         let altered = self.save(env, Some(&topic), draft).await?;
+        self.hand_over_sequences(env, &topic, altered.schema.owner);
         self.drop_users(env, &topic, &altered, cascades)?;
         self.check_rows(&self.edited(env), &topic, &altered).await?;
         self.check_sinks(env, &topic, cascades).await?;
@@ -252,7 +259,7 @@ impl Work {
             let [Statement::Query(query)] = &parsed.statements[..] else {
                 return Err(Error::internal("a constraint is not an expression"));
             };
-            let mut results = query::run(env, &mut self.writes, query, &[]).await?;
+            let mut results = query::run(&env.reading_anything(), &mut self.writes, query, &[]).await?;
             while let Some(rows) = results.rows.try_next().await? {
                 if !rows.is_empty() {
                     return Err(violation);

@@ -3,7 +3,6 @@
 use millrace_types::{Result, SqlState};
 
 use super::{Draft, Work, names};
-use crate::catalog::PUBLIC_OID;
 use crate::dialect::{Name, Noun};
 use crate::query::Env;
 
@@ -25,11 +24,8 @@ impl Work {
         let entry = match (noun, column.and(env.catalog.find(name))) {
             (_, Some(relation)) => relation.clone(),
             (Noun::Schema, _) => {
-                let namespace = names::own_namespace(&env.catalog, &name.name)?;
-                match namespace.entry.filter(|_| namespace.oid != PUBLIC_OID) {
-                    Some(entry) => entry.clone(),
-                    None => return self.set_public(env, false, text).await,
-                }
+                names::own_namespace(&env.catalog, &name.name)?;
+                self.namespace_entry(env, &name.name).await?
             }
             _ => names::find(&env.catalog, noun, name)?,
         };

@@ -7,7 +7,7 @@ use millrace_types::{Column, Result, SqlState};
 
 use super::{Draft, Work, names, skip_if};
 use crate::catalog::{Check, ColumnDef, Index, Oid, Schema, Topic, options};
-use crate::dialect::{ColumnSpec, Counted, Creation, Definition, Element, KeySpec, Name, Noun, PG_TEMP};
+use crate::dialect::{ColumnSpec, Counted, Creation, Definition, Element, KeySpec, Name, Noun, PG_TEMP, Privileges};
 use crate::query::{self, Env};
 use crate::write::{Conflict, Producer, Written};
 
@@ -73,8 +73,14 @@ impl Work {
         let first = if wants_temporary { Some(PG_TEMP) } else { env.catalog.path(false).next().map(|it| it.name) };
         match name.schema.as_deref().or(first) {
             None => Err(SqlState::INVALID_SCHEMA_NAME.error("no schema has been selected to create in")),
-            Some(PG_TEMP) => self.temporary_namespace(env).await,
-            Some(schema) => Ok(names::own_namespace(&env.catalog, schema)?.oid),
+            Some(PG_TEMP) => {
+                env.catalog.require(env.database_object(), Privileges::TEMPORARY)?;
+                self.temporary_namespace(env).await
+            }
+            Some(schema) => {
+                let namespace = names::own_namespace(&env.catalog, schema)?;
+                env.catalog.require(namespace, Privileges::CREATE).map(|()| namespace.oid)
+            }
         }
     }
 
@@ -89,8 +95,9 @@ impl Work {
         let tag = noun.tag("CREATE") + if matches!(creation, Creation::TableAs { .. }) { " AS" } else { "" };
         let namespace = match creation {
             Creation::Schema { owner } => {
-                owner.as_deref().map_or(Ok(()), names::check_role)?;
-                return self.create_namespace(env, &name.name, if_not_exists).await.map(|()| tag);
+                let owner = owner.as_ref().map_or(Ok(env.catalog.role), |owner| env.role(owner))?;
+                let name = if name.name.is_empty() { env.catalog.role_name(owner) } else { name.name.clone() };
+                return self.create_namespace(&env.as_role(owner), &name, if_not_exists).await.map(|()| tag);
             }
             Creation::View { replaces, columns, sql } => {
                 return self.create_view(env, name, *replaces, columns, sql).await.map(|()| tag);

@@ -8,7 +8,7 @@ use millrace_types::{Result, SqlState};
 
 use super::Work;
 use super::drop::{Doomed, described};
-use crate::catalog::{Catalog, Edits, Group, Oid, PUBLIC, PUBLIC_OID, Topic};
+use crate::catalog::{Catalog, Edits, Group, Oid, PUBLIC, PUBLIC_OID, SUPERUSER, Topic};
 use crate::query::{self, Env};
 use crate::sink::Plan;
 
@@ -99,6 +99,8 @@ impl Work {
 
     /// After a change to `topic`, each sink must mean what it meant in `before`.
     pub(super) async fn check_sinks(&mut self, before: &Env, topic: &Topic, cascades: bool) -> Result<()> {
+        // Whoever owns them, and whatever they may do now.
+        let before = &before.as_role(SUPERUSER);
         for table in users(&before.catalog, topic).filter(|table| table.group().sink.is_some()) {
             let (after, Ok(old)) = (self.edited(before), Plan::new(before, table.group()).await) else { continue };
             if !Plan::new(&after, table.group()).await.is_ok_and(|new| new.uses == old.uses) {

@@ -7,7 +7,7 @@ use millrace_engine::TopicId;
 use millrace_types::{Result, SqlState};
 
 use super::{Work, names, notify, skip_if};
-use crate::catalog::{Catalog, Oid, PUBLIC_OID, Topic};
+use crate::catalog::{Catalog, DATABASE_ENTRY, Oid, PUBLIC_ENTRY, PUBLIC_OID, Space, Topic};
 use crate::dialect::{Name, Noun};
 use crate::query::Env;
 use crate::session::Severity;
@@ -29,6 +29,8 @@ pub(super) fn described(catalog: &Catalog, entry: &Topic) -> String {
         catalog.relation(&Name { schema: None, name: entry.name.clone() }).is_some_and(|it| it.id == entry.id);
     match &entry.schema.group {
         Some(group) => format!("{} {}", entry.noun(), group.name),
+        None if entry.name == PUBLIC_ENTRY => "schema public".into(),
+        None if entry.name == DATABASE_ENTRY.1 => "the database".into(),
         None if is_visible || !entry.is_relation() => format!("{} {}", entry.noun(), entry.name),
         None => format!("{} {}", entry.noun(), catalog.full_name(entry)),
     }
@@ -129,7 +131,7 @@ impl Work {
         let mut doomed = Doomed::new(catalog, entries);
         if drops_public {
             doomed.add_contents("schema public", PUBLIC_OID);
-            self.set_public(env, true, None).await?;
+            self.set_public(env, true).await?;
         }
         self.drop_doomed(env, doomed, &format!("drop {what}"), cascades)
     }
@@ -167,6 +169,9 @@ impl Work {
         }
         for entry in doomed.entries {
             entry.schema.group.iter().for_each(|group| self.drop_dedup_table(env, group));
+            if entry.schema.space == Some(Space::Ordinary) {
+                self.forget_defaults(env, entry.oid());
+            }
             self.edits.put(entry.id, Some(&entry), None);
         }
         Ok(())

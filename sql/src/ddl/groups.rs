@@ -133,12 +133,19 @@ impl Work {
 
     async fn alter_group(&mut self, env: &Env, old: &Topic, action: &GroupAction) -> Result<()> {
         let (mut group, mut moves) = (old.group().clone(), Vec::new());
+        // A sink's statement must be one that its owner may run.
+        let as_owner = &env.as_role(old.schema.owner);
         match (action, &mut group.sink) {
-            (GroupAction::SetOptions(given), _) => {
-                self.set_group_options(env, &mut group, given, false).await?;
-                self.check_sink(env, &mut group).await?;
+            (GroupAction::SetOwner(new), _) => {
+                let new = env.role(new)?;
+                self.amend(old, |draft| draft.set_owner(new));
+                return Ok(());
             }
-            (GroupAction::SetStatement(sql), _) => self.set_statement(env, &mut group, sql).await?,
+            (GroupAction::SetOptions(given), _) => {
+                self.set_group_options(as_owner, &mut group, given, false).await?;
+                self.check_sink(as_owner, &mut group).await?;
+            }
+            (GroupAction::SetStatement(sql), _) => self.set_statement(as_owner, &mut group, sql).await?,
             (GroupAction::Pause, Some(sink)) => sink.is_paused = true,
             (GroupAction::Resume, Some(sink)) => (sink.is_paused, sink.failure) = (false, None),
             (GroupAction::Pause | GroupAction::Resume, None) => return Err(Error::internal("a group is no sink")),

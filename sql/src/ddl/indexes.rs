@@ -68,7 +68,8 @@ impl Work {
 
     pub(super) fn alter_index(&mut self, env: &Env, table: &Topic, name: &str, actions: &[Alteration]) -> Result<()> {
         match actions {
-            [Alteration::SetOwner(role)] => names::check_role(role),
+            [Alteration::SetOwner(role)] if env.role(role)? == table.schema.owner => Ok(()),
+            [Alteration::SetOwner(_)] => Err(Error::unsupported("changing an index's owner", "Change its table's.")),
             [Alteration::Rename(new)] => names::check_free(&env.catalog, table.schema.namespace, new).map(|()| {
                 self.amend(table, |Draft { schema, .. }| {
                     let all = schema.unique.iter_mut().chain(schema.indexes.iter_mut().map(|index| &mut index.name));

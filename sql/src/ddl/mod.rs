@@ -7,12 +7,15 @@ mod comment;
 mod create;
 mod dependents;
 mod drop;
+mod grants;
 mod groups;
 mod indexes;
 mod key;
 mod names;
 mod namespaces;
+mod owners;
 mod rewrite;
+mod roles;
 mod sequences;
 mod sinks;
 mod temporary;
@@ -71,6 +74,7 @@ impl Work {
 
     /// Returns the command tag.
     pub async fn run(&mut self, env: Env, ddl: &Ddl) -> Result<String> {
+        crate::access::ddl::check(&env, ddl)?;
         match ddl {
             Ddl::Create { noun, name, if_not_exists, creation } => {
                 Box::pin(self.run_create(&env, *noun, name, *if_not_exists, creation)).await
@@ -83,7 +87,7 @@ impl Work {
                     found => found,
                 };
                 match (noun, found) {
-                    (Noun::Schema, _) => self.alter_namespace(&env, &name.name, actions)?,
+                    (Noun::Schema, _) => self.alter_namespace(&env, &name.name, actions).await?,
                     (_, Err(error)) => skip_if(&env, *if_exists && names::is_absence(&error), error)?,
                     (Noun::Index, Ok(table)) => self.alter_index(&env, &table, &name.name, actions)?,
                     (_, Ok(relation)) => Box::pin(self.alter(&env, relation, actions, *cascades)).await?,
@@ -97,6 +101,7 @@ impl Work {
                 self.comment(&env, *noun, name, column.as_deref(), text.clone()).await.map(|()| "COMMENT".into())
             }
             Ddl::Group(kind, ddl) => Box::pin(self.run_group(env, *kind, ddl)).await,
+            Ddl::Access(ddl) => Box::pin(self.run_access(&env, ddl)).await,
             Ddl::Truncate { names, restarts } => {
                 let topics = names.iter().map(|name| env.catalog.topic(name)).collect::<Result<Vec<_>>>()?;
                 self.truncate(&env, &topics).await?;
@@ -114,11 +119,14 @@ impl Work {
         Env { catalog: Catalog { edits: self.edits.clone(), ..env.catalog.clone() }, ..env.clone() }
     }
 
-    /// Gives it an id, and makes the sequences that its columns ask for.
+    /// Gives it an id and, unless it replaces another, an owner, and makes the sequences that its columns ask for.
     async fn add(&mut self, env: &Env, mut draft: Draft) -> Result<Arc<Topic>> {
         let reservation =
             env.database.engine.reserve_topic(draft.stored.config.clone(), env.settings.patience).await.sql()?;
         draft.stored.id = reservation.id;
+        if draft.schema.oid == 0 && draft.schema.is_ownable(&draft.stored.name) {
+            draft.give_to(&self.edited(env).catalog, env.catalog.role);
+        }
         self.reservations.push(reservation);
         self.save(env, None, draft).await
     }

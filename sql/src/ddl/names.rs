@@ -6,7 +6,7 @@ use millrace_types::{Error, Result, SqlState};
 
 use super::Draft;
 use crate::catalog::{Catalog, INTERNAL, Namespace, Oid, Topic, no_namespace};
-use crate::dialect::{MAX_NAME_BYTES, Name, Noun, PG_TEMP, USER};
+use crate::dialect::{MAX_NAME_BYTES, Name, Noun, PG_TEMP};
 
 pub fn already_exists(name: &str) -> Error {
     SqlState::DUPLICATE_TABLE.error(format!("relation \"{name}\" already exists"))
@@ -20,10 +20,6 @@ pub fn wrong_kind(name: &str, noun: &str) -> Error {
 /// What IF EXISTS excuses.
 pub fn is_absence(error: &Error) -> bool {
     [SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_OBJECT, SqlState::INVALID_SCHEMA_NAME].contains(&error.state)
-}
-
-pub fn check_role(role: &str) -> Result<()> {
-    if role == USER { Ok(()) } else { Err(SqlState::UNDEFINED_OBJECT.error(format!("role \"{role}\" does not exist"))) }
 }
 
 /// One that statements may change, and put things in.

@@ -1,10 +1,14 @@
 //! CREATE and ALTER SCHEMA.
 
+use std::sync::Arc;
+
 use millrace_types::{Error, Result, SqlState};
 
 use super::{Draft, Work, names, skip_if};
-use crate::catalog::{Catalog, INTERNAL, NO_NAMESPACE, PUBLIC, PUBLIC_ENTRY, Schema, Space};
-use crate::dialect::Alteration;
+use crate::catalog::{
+    Acl, Catalog, INTERNAL, NO_NAMESPACE, PUBLIC, PUBLIC_ENTRY, PUBLIC_OID, SUPERUSER, Schema, Space, Topic,
+};
+use crate::dialect::{Alteration, Class, Privileges};
 use crate::query::Env;
 
 fn check_free(catalog: &Catalog, name: &str) -> Result<()> {
@@ -26,25 +30,45 @@ impl Work {
     pub(super) async fn create_namespace(&mut self, env: &Env, name: &str, if_not_exists: bool) -> Result<()> {
         match check_free(&env.catalog, name) {
             Err(error) => skip_if(env, if_not_exists && error.state == SqlState::DUPLICATE_SCHEMA, error),
-            Ok(()) if name == PUBLIC => self.set_public(env, false, None).await,
+            Ok(()) if name == PUBLIC => self.set_public(env, false).await,
             Ok(()) => self.add(env, Draft::of_namespace(name, Space::Ordinary)).await.map(drop),
         }
     }
 
-    pub(super) async fn set_public(&mut self, env: &Env, is_dropped: bool, comment: Option<String>) -> Result<()> {
-        let space = Space::Public { is_dropped };
-        let entry = match self.edited(env).catalog.entry(NO_NAMESPACE, PUBLIC_ENTRY) {
-            Some(entry) => entry.clone(),
-            None => self.add(env, Draft::of_namespace(PUBLIC_ENTRY, space.clone())).await?,
+    /// Of one that statements may change. That of `public` is made now if it has none.
+    pub(super) async fn namespace_entry(&mut self, env: &Env, name: &str) -> Result<Arc<Topic>> {
+        let catalog = self.edited(env).catalog;
+        let entry = match name {
+            PUBLIC => catalog.entry(NO_NAMESPACE, PUBLIC_ENTRY),
+            _ => names::own_namespace(&catalog, name)?.entry,
         };
-        self.amend(&entry, |draft| (draft.schema.space, draft.schema.comment) = (Some(space), comment));
+        match entry {
+            Some(entry) => Ok(entry.clone()),
+            None => self.add(env, Draft::of_namespace(PUBLIC_ENTRY, Space::Public { is_dropped: false })).await,
+        }
+    }
+
+    /// Either way it keeps nothing of the one before.
+    pub(super) async fn set_public(&mut self, env: &Env, is_dropped: bool) -> Result<()> {
+        let entry = self.namespace_entry(env, PUBLIC).await?;
+        self.forget_defaults(env, PUBLIC_OID);
+        self.amend(&entry, |draft| {
+            (draft.schema.space, draft.schema.comment) = (Some(Space::Public { is_dropped }), None);
+            let owner = if is_dropped { SUPERUSER } else { env.catalog.role };
+            (draft.schema.owner, draft.schema.acl) =
+                (owner, Some(Acl::initial(owner, Class::Schema.privileges(), Privileges::empty())));
+        });
         Ok(())
     }
 
-    pub(super) fn alter_namespace(&mut self, env: &Env, name: &str, actions: &[Alteration]) -> Result<()> {
+    pub(super) async fn alter_namespace(&mut self, env: &Env, name: &str, actions: &[Alteration]) -> Result<()> {
         let namespace = names::own_namespace(&env.catalog, name)?;
         match actions {
-            [Alteration::SetOwner(role)] => names::check_role(role),
+            [Alteration::SetOwner(role)] => {
+                let (owner, entry) = (env.role(role)?, self.namespace_entry(env, name).await?);
+                self.amend(&entry, |draft| draft.set_owner(owner));
+                Ok(())
+            }
             [Alteration::Rename(new)] => {
                 check_free(&env.catalog, new)?;
                 let is_fixed = name == PUBLIC || new == PUBLIC || namespace.is_temporary();

@@ -76,7 +76,8 @@ impl Work {
         let before =
             Env { catalog: Catalog { edits, bindings: [binding].into(), ..env.catalog.clone() }, ..env.clone() };
         let columns = Vec::from_iter(from.describe(&targets).into_iter().map(|column| column.name));
-        let results = query::run(&before, &mut self.writes, &*select_from(&name, &columns)?, &[]).await?;
+        let results =
+            query::run(&before.reading_anything(), &mut self.writes, &*select_from(&name, &columns)?, &[]).await?;
         let env = Env { pinned: None, ..self.edited(env) };
         let producer = Producer::new(&env, to.clone(), &targets, false)?;
         producer.produce_all(&env, &mut self.writes, results, &Conflict::Fail, &mut Written::default()).await

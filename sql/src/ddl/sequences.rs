@@ -99,8 +99,11 @@ pub(super) fn owned_by(catalog: &Catalog, table: Oid) -> Vec<Arc<Topic>> {
     catalog.entries().filter(|entry| owner(entry) == Some(table)).cloned().collect()
 }
 
-fn check_owner(catalog: &Catalog, namespace: Oid, sequence: &Sequence) -> Result<()> {
+fn check_owner(catalog: &Catalog, (namespace, role): (Oid, Oid), sequence: &Sequence) -> Result<()> {
     match sequence.owner.and_then(|(table, _)| catalog.by_oid(table)) {
+        Some(table) if table.schema.owner != role => {
+            Err(SqlState::WRONG_STATE.error("sequence must have same owner as table it is linked to"))
+        }
         Some(table) if table.schema.namespace != namespace => {
             Err(SqlState::WRONG_STATE.error("sequence must be in same schema as table it is linked to"))
         }
@@ -121,7 +124,7 @@ impl Work {
         options: &[SequenceOption],
     ) -> Result<()> {
         let sequence = define(&env.catalog, None, options)?;
-        check_owner(&env.catalog, place.0, &sequence)?;
+        check_owner(&env.catalog, (place.0, env.catalog.role), &sequence)?;
         self.add_sequence(env, place, sequence).await.map(drop)
     }
 
@@ -145,7 +148,7 @@ impl Work {
         }
         options.push(SequenceOption::As(column.ty));
         let sequence = Sequence { owner: Some((table.schema.oid, slot)), ..define(&catalog, None, &options)? };
-        self.add_sequence(env, (table.schema.namespace, &name), sequence).await
+        self.add_sequence(&env.as_role(table.schema.owner), (table.schema.namespace, &name), sequence).await
     }
 
     pub(super) async fn alter_sequence(&mut self, env: &Env, old: &Topic, options: &[SequenceOption]) -> Result<()> {
@@ -162,7 +165,7 @@ impl Work {
                 "Drop the identity.",
             ));
         }
-        check_owner(&catalog, old.schema.namespace, &sequence)?;
+        check_owner(&catalog, (old.schema.namespace, old.schema.owner), &sequence)?;
         draft.schema.sequence = Some(sequence);
         match options.iter().any(|option| matches!(option, SequenceOption::Restart(_))) {
             true => self.replace(env, old, draft).await.map(drop),

@@ -125,7 +125,10 @@ impl Work {
                     SqlState::INVALID_OBJECT_DEFINITION.error(format!("view \"{}\" would read itself", old.name))
                 );
             }
-            Some(old) => check_columns_are_kept(&old.schema.slots, &columns).map(|()| Draft::of(old))?,
+            Some(old) => {
+                catalog.require_owner(old)?;
+                check_columns_are_kept(&old.schema.slots, &columns).map(|()| Draft::of(old))?
+            }
         };
         let added = columns.into_iter().skip(draft.schema.slots.len());
         draft.schema.slots.extend(added.map(|column| ColumnDef::new(column.name, column.ty)));

@@ -59,6 +59,7 @@ impl Parser<'_> {
             }
             "comment" => self.comment(),
             _ if let Some(ddl) = self.group_ddl(verb)? => Ok(ddl),
+            _ if let Some(ddl) = self.access_ddl(verb)? => Ok(Ddl::Access(Box::new(ddl))),
             "create" => self.create(),
             "alter" => self.alter(),
             _ => {

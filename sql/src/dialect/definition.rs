@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::ast::Query;
 use millrace_types::Type;
 use serde::{Deserialize, Serialize};
 
-use super::{GroupDdl, GroupKind, Name};
+use super::{AccessDdl, GroupDdl, GroupKind, Name, RoleName};
 
 pub const PG_TEMP: &str = "pg_temp";
 
@@ -37,6 +37,7 @@ pub enum Ddl {
         text: Option<String>,
     },
     Group(GroupKind, Box<GroupDdl>),
+    Access(Box<AccessDdl>),
     Truncate {
         names: Vec<Name>,
         restarts: bool,
@@ -95,8 +96,9 @@ pub enum Creation {
         sql: String,
     },
     Sequence(Vec<SequenceOption>),
+    /// With no name of its own it takes its owner's.
     Schema {
-        owner: Option<String>,
+        owner: Option<RoleName>,
     },
 }
 
@@ -230,7 +232,7 @@ pub enum Alteration {
     },
     Rename(String),
     SetSchema(String),
-    SetOwner(String),
+    SetOwner(RoleName),
     SetDefault {
         column: String,
         sql: Option<String>,

@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 use millrace_types::{Error, Result, SqlState};
 
 use super::parser::Parser;
-use super::{Ddl, Name, Start, Statement, TopicOption};
+use super::{Ddl, Name, RoleName, Start, Statement, TopicOption};
 
 /// A sink is a group too, but each statement is for one of the two.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,6 +45,7 @@ pub struct NewGroup {
 pub enum GroupAction {
     Seek { start: Box<Start>, partition: Option<Box<Expr>>, keeps_dedup: Option<bool> },
     SetOptions(Vec<TopicOption>),
+    SetOwner(RoleName),
     Pause,
     Resume,
     SetStatement(String),
@@ -108,10 +109,10 @@ impl Parser<'_> {
     }
 
     fn group_action(&mut self, kind: GroupKind) -> Result<GroupAction> {
-        let verbs = ["seek", "set", "reset", "pause", "resume", "as"];
+        let verbs = ["seek", "set", "reset", "owner to", "pause", "resume", "as"];
         Ok(
             match self
-                .eat_any(&verbs[..if kind == GroupKind::Sink { 6 } else { 3 }])
+                .eat_any(&verbs[..if kind == GroupKind::Sink { 7 } else { 4 }])
                 .ok_or_else(|| self.unexpected())?
             {
                 "seek" => GroupAction::Seek {
@@ -119,6 +120,7 @@ impl Parser<'_> {
                     partition: self.eat("partition").then(|| self.expr().map(Box::new)).transpose()?,
                     keeps_dedup: self.eat_any(&["keep dedup", "reset dedup"]).map(|words| words == "keep dedup"),
                 },
+                "owner to" => GroupAction::SetOwner(self.role()?),
                 "pause" => GroupAction::Pause,
                 "resume" => GroupAction::Resume,
                 "as" => GroupAction::SetStatement(self.statement_text()?),

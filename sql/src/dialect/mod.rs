@@ -8,12 +8,14 @@ mod ddl;
 mod definition;
 mod dml;
 mod grammar;
+mod grants;
 mod groups;
 mod locking;
 mod nesting;
 mod objects;
 mod operators;
 mod parser;
+mod roles;
 mod row_values;
 mod session;
 mod spellings;
@@ -32,17 +34,16 @@ pub use ddl::temporary_if;
 pub use definition::*;
 pub use dml::is_default;
 use grammar::Grammar;
+pub use grants::*;
 pub use groups::{AckScope, GroupAction, GroupDdl, GroupKind, NewGroup};
 use millrace_types::Result;
 pub use parser::{MAX_NAME_BYTES, normalize, normalize_name, quote, select_from, select_list, select_where};
 use parser::{Parser, Signs};
+pub use roles::*;
 pub use statement::*;
 pub use types::resolve_type;
 
 use crate::error::ToSql;
-
-/// The one role.
-pub const USER: &str = "millrace";
 
 #[derive(Debug, Default)]
 pub struct Parsed {

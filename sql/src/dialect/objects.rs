@@ -3,25 +3,18 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 use millrace_types::{Error, Result, SqlState};
 
+use super::Name;
 use super::definition::*;
 use super::parser::{Parser, qualified};
-use super::{Name, USER};
 
 impl Parser<'_> {
-    pub fn role(&mut self) -> Result<String> {
-        match self.eat_any(&["current_user", "current_role", "session_user"]) {
-            Some(_) => Ok(USER.into()),
-            None => self.identifier(),
-        }
-    }
-
     pub fn schema(&mut self) -> Result<(Name, Creation)> {
         let name = (!self.sees("authorization")).then(|| self.identifier()).transpose()?;
         let owner = self.eat("authorization").then(|| self.role()).transpose()?;
         if self.sees_any("create grant") {
             return Err(Error::unsupported("a statement inside CREATE SCHEMA", "Run it afterwards."));
         }
-        Ok((Name { schema: None, name: name.or(owner.clone()).unwrap_or_default() }, Creation::Schema { owner }))
+        Ok((Name { schema: None, name: name.unwrap_or_default() }, Creation::Schema { owner }))
     }
 
     pub fn view(&mut self, replaces: bool) -> Result<Creation> {

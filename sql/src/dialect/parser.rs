@@ -8,13 +8,13 @@ use datafusion::sql::sqlparser::parser::Parser as SqlParser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 use millrace_types::{Error, Result, SqlState, Type};
 
-use super::{Name, Statement, ddl, nesting, resolve_type, row_values};
+use super::{Ddl, Name, Statement, ddl, nesting, resolve_type, row_values};
 use crate::error::ToSql;
 
 pub const MAX_NAME_BYTES: usize = 63;
 
-const OTHER_VERBS: &str = "call cluster do drain grant import listen load lock merge notify reassign \
-                           rebalance refresh reindex revoke security";
+const OTHER_VERBS: &str =
+    "call cluster do drain import listen load lock merge notify rebalance refresh reindex security";
 
 /// Words that Postgres does not take as a name unless they are quoted.
 const RESERVED: &str = "all and any array as asc both case cast check collate column constraint create default desc \
@@ -282,6 +282,8 @@ impl<'a> Parser<'a> {
             "nack" => self.identifier().map(Statement::Nack),
             "explain" => self.explain(),
             "create" | "alter" | "drop" | "truncate" | "comment" => self.ddl(&verb).map(Statement::Ddl),
+            "grant" | "revoke" => self.grant(&verb).map(|ddl| Statement::Ddl(Ddl::Access(Box::new(ddl)))),
+            "reassign" => self.reassign().map(|ddl| Statement::Ddl(Ddl::Access(Box::new(ddl)))),
             _ if is_other => Err(unknown_statement(&verb)),
             _ => self.session_statement(&verb)?.ok_or(unexpected),
         }

@@ -2,11 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, SelectItem, TableWithJoins, With, visit_relations};
+use datafusion::sql::sqlparser::ast::{
+    Expr, ObjectName, Query, SelectItem, TableWithJoins, With, visit_expressions, visit_relations,
+};
 use millrace_types::{Error, Type};
 use serde::{Deserialize, Serialize};
 
-use super::{AckScope, Ddl};
+use super::{AccessDdl, AckScope, Ddl};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -101,6 +103,14 @@ impl Statement {
         names
     }
 
+    /// Whether its text may hold a password.
+    pub fn is_secret(&self) -> bool {
+        match self {
+            Self::Ddl(Ddl::Access(ddl)) => matches!(**ddl, AccessDdl::CreateRole { .. } | AccessDdl::AlterRole { .. }),
+            _ => matches!(self, Self::Unsupported(_)),
+        }
+    }
+
     /// Whether running it itself looks something up in the catalog.
     pub fn names_relations(&self) -> bool {
         match self {
@@ -114,7 +124,9 @@ impl Statement {
             | Self::Copy(_)
             | Self::Ddl(_)
             | Self::Declare(_)
+            | Self::Checkpoint
             | Self::NoWork { .. } => true,
+            Self::Set { name, .. } => name == "producer",
             _ => false,
         }
     }
@@ -199,6 +211,24 @@ impl Modify {
     /// What its expressions call the relation.
     pub fn qualifier(&self) -> &str {
         self.alias.as_ref().unwrap_or(&self.relation.name)
+    }
+
+    /// Whether it may show its role anything of the rows, beyond how many there are.
+    pub fn reads_rows(&self) -> bool {
+        let reads = |expr: &Expr| match expr {
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::QualifiedWildcard(..) => ControlFlow::Break(()),
+            // An argument may be `t.*`, which is no expression.
+            Expr::Function(call) if call.to_string().contains('*') => ControlFlow::Break(()),
+            Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        };
+        let mut exprs = self.assignments.iter().flat_map(|(_, expr)| expr).chain(&self.condition);
+        let has_more = self.with.is_some() || !self.others.is_empty() || !self.returning.is_empty();
+        has_more
+            || exprs.any(|expr| {
+                visit_expressions(expr, reads).is_break()
+                    || visit_relations(expr, |_| ControlFlow::Break(())).is_break()
+            })
     }
 
     pub fn is_bare_delete(&self) -> bool {

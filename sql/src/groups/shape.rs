@@ -9,7 +9,8 @@ use millrace_types::tuple::{self, Rows};
 use millrace_types::{Column, Error, Result, fixed};
 
 use super::Declared;
-use crate::catalog::{ColumnRef, Topic};
+use crate::access::Need;
+use crate::catalog::{Catalog, ColumnRef, Topic};
 use crate::dialect::{Start, normalize, normalize_name};
 use crate::query::{Env, RowExprs, conjuncts};
 use crate::scan::Projection;
@@ -25,6 +26,7 @@ pub struct Shape {
     conditions: Conditions,
     /// None keeps that layout.
     list: Option<RowExprs>,
+    needs: Vec<Need>,
     /// The expressions' parameters and time.
     env: Env,
 }
@@ -33,7 +35,16 @@ impl Shape {
     pub fn whole(env: &Env, topic: Arc<Topic>, shows_tombstones: bool) -> Self {
         let projection = Projection::new(topic.clone(), Layout(&topic).columns(), env.context.zone);
         let (columns, conditions) = (projection.columns.as_slice().into(), Conditions(Vec::new()));
-        Self { topic, columns, shows_tombstones, projection, conditions, list: None, env: env.clone() }
+        Self {
+            topic,
+            columns,
+            shows_tombstones,
+            projection,
+            conditions,
+            list: None,
+            needs: Vec::new(),
+            env: env.clone(),
+        }
     }
 
     /// None if the query is not a member's.
@@ -46,6 +57,7 @@ impl Shape {
             _ => None,
         });
         let Some((topic, at, group, member)) = member else { return Ok(None) };
+        bound.needs.iter().try_for_each(|need| need.check(&env.catalog))?;
         let refusal =
             || Error::unsupported("this query in a group cursor", "It reads one topic, and may filter and project.");
         let Query { with: None, body, order_by: None, limit_clause: None, fetch: None, .. } = query else {
@@ -75,8 +87,15 @@ impl Shape {
             RowExprs::compile(env, &relations, select.projection.clone(), &[])?,
         );
         let whole = Self::whole(env, topic.clone(), at.shows_tombstones);
-        let shape = Self { columns: list.columns.clone(), conditions, list: Some(list), ..whole };
+        let shape =
+            Self { columns: list.columns.clone(), conditions, list: Some(list), needs: bound.needs.clone(), ..whole };
         Ok(Some(Declared { shape, group: group.clone(), member: member.as_deref().cloned(), wait: at.wait.clone() }))
+    }
+
+    /// Of the role that declared it, by what is granted now, whatever the transaction's snapshot.
+    pub fn check_access(&self, env: &Env) -> Result<()> {
+        let now = Catalog { committed: env.database.committed()?, ..env.catalog.clone() };
+        self.needs.iter().try_for_each(|need| need.check(&now))
     }
 
     /// The slots that it reads.

@@ -45,6 +45,7 @@ impl Database {
             page.extend(stored);
             page.extend(lag);
             traffic(&mut page, &env);
+            self.quotas.figures(&mut page, &env.catalog);
             cluster::figures(&mut page, &env);
         }
         self.meters.figures(&mut page);

@@ -1,18 +1,18 @@
-//! The views of the SQL standard.
+//! The views of the SQL standard. They show a role only the relations that it owns or has some privilege on.
 
 use std::collections::{BTreeSet, HashMap};
 
 use millrace_types::{Result, Scalar, Type};
 
-use super::model::{Attribute, Model, Relation, Rule};
+use super::model::{Attribute, Constraint, Model, Relation, Rule};
 use super::server::as_declared;
 use super::sheet::{Sheet, row, set};
 use super::types::{COLLATIONS, format_type, short_name};
 use super::{Fill, deparse, quote_ident};
+use crate::catalog::Object;
 
 pub const FILLS: &[Fill] = &[
     ("information_schema_catalog_name", as_declared),
-    ("enabled_roles", as_declared),
     ("character_sets", as_declared),
     ("collations", collations),
     ("schemata", schemata),
@@ -29,16 +29,9 @@ pub const FILLS: &[Fill] = &[
     ("constraint_table_usage", constraint_tables),
     ("view_table_usage", view_tables),
     ("view_column_usage", view_columns),
-    ("table_privileges", table_privileges),
-    ("role_table_grants", table_privileges),
-    ("column_privileges", column_privileges),
-    ("role_column_grants", column_privileges),
     ("routines", routines),
     ("parameters", parameters),
 ];
-
-pub const TABLE_PRIVILEGES: [&str; 7] = ["INSERT", "SELECT", "UPDATE", "REFERENCES", "DELETE", "TRUNCATE", "TRIGGER"];
-pub const COLUMN_PRIVILEGES: &[&str] = TABLE_PRIVILEGES.split_at(4).0;
 
 type Measure = fn(Type) -> Option<i32>;
 
@@ -75,7 +68,7 @@ pub const MEASURES: [(&str, &str, Measure); 6] = [
     }),
 ];
 
-fn yes_or_no(is_so: bool) -> &'static str {
+pub fn yes_or_no(is_so: bool) -> &'static str {
     if is_so { "YES" } else { "NO" }
 }
 
@@ -88,15 +81,23 @@ fn udt_name(oid: u32) -> Option<String> {
     Type::from_oid(oid).map(short_name).or_else(|| Some(format_type(oid, None)?.replace('"', "")))
 }
 
-fn tables_and_views(model: &Model) -> impl Iterator<Item = &Relation> {
-    model.relations().filter(|relation| relation.is_table() || relation.is_view())
+fn shows(model: &Model, relation: &Relation) -> bool {
+    model.env.catalog.has_part_in(relation.object())
+}
+
+pub fn tables_and_views(model: &Model) -> impl Iterator<Item = &Relation> {
+    model.relations().filter(|relation| (relation.is_table() || relation.is_view()) && shows(model, relation))
+}
+
+fn constraints(model: &Model) -> impl Iterator<Item = (&Relation, &Constraint)> {
+    model.constraints().filter(|(table, _)| shows(model, table))
 }
 
 fn all_columns(model: &Model) -> impl Iterator<Item = (&Relation, &Attribute)> {
     tables_and_views(model).flat_map(|table| table.columns().map(move |column| (table, column)))
 }
 
-fn name_table(sheet: &mut Sheet, table: &Relation) -> Result<()> {
+pub fn name_table(sheet: &mut Sheet, table: &Relation) -> Result<()> {
     sheet.set("table_schema", table.schema()).and(sheet.set("table_name", table.name()))
 }
 
@@ -113,8 +114,9 @@ fn collations(_: &Model, sheet: &mut Sheet) -> Result<()> {
 }
 
 fn schemata(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for namespace in model.namespaces() {
-        row!(sheet, schema_name = &*namespace.name);
+    let catalog = &model.env.catalog;
+    for namespace in catalog.namespaces().filter(|it| catalog.shows(it) && catalog.has_part_in(*it)) {
+        row!(sheet, schema_name = namespace.name, schema_owner = catalog.role_name(Object::from(namespace).owner));
     }
     Ok(())
 }
@@ -133,9 +135,9 @@ fn tables(model: &Model, sheet: &mut Sheet) -> Result<()> {
 }
 
 fn views(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for view in model.relations().filter(|relation| relation.is_view()) {
+    for view in tables_and_views(model).filter(|relation| relation.is_view()) {
         name_table(sheet, view)?;
-        row!(sheet, view_definition = deparse::view(model, view, false));
+        row!(sheet, view_definition = model.env.catalog.owns(view.object()).then(|| deparse::view(model, view, false)));
     }
     Ok(())
 }
@@ -188,7 +190,7 @@ fn element_types(model: &Model, sheet: &mut Sheet) -> Result<()> {
 
 /// Those of identity columns are left out.
 fn sequences(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for (relation, it) in model.sequences() {
+    for (relation, it) in model.sequences().filter(|(relation, _)| shows(model, relation)) {
         if model.owner(it).is_none_or(|(_, column)| column.identity.is_empty()) {
             set!(sheet, sequence_schema = relation.schema(), sequence_name = relation.name());
             set!(sheet, data_type = it.ty.to_string(), numeric_precision = 8 * i32::from(Type::of(it.ty).size()));
@@ -208,7 +210,7 @@ fn not_nulls(model: &Model) -> impl Iterator<Item = (&Relation, &Attribute, Stri
 }
 
 fn table_constraints(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for (table, constraint) in model.constraints() {
+    for (table, constraint) in constraints(model) {
         name_constraint(sheet, table, &constraint.name)?;
         match constraint.rule {
             Rule::Key { is_primary: true, .. } => row!(sheet, constraint_type = "PRIMARY KEY"),
@@ -224,7 +226,7 @@ fn table_constraints(model: &Model, sheet: &mut Sheet) -> Result<()> {
 }
 
 fn check_constraints(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for (table, constraint) in model.constraints() {
+    for (table, constraint) in constraints(model) {
         let Rule::Check(check) = &constraint.rule else { continue };
         let clause = format!("({})", deparse::check(model, table, check, false)?);
         row!(sheet, constraint_schema = table.schema(), constraint_name = &*constraint.name, check_clause = clause);
@@ -237,7 +239,7 @@ fn check_constraints(model: &Model, sheet: &mut Sheet) -> Result<()> {
 }
 
 fn key_columns(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for (table, key) in model.constraints().filter(|(_, it)| matches!(it.rule, Rule::Key { .. })) {
+    for (table, key) in constraints(model).filter(|(_, it)| matches!(it.rule, Rule::Key { .. })) {
         for (position, column) in (1..).zip(key.columns.iter().filter_map(|number| table.column(*number))) {
             name_constraint(sheet, table, &key.name)?;
             row!(sheet, column_name = &*column.name, ordinal_position = position);
@@ -247,7 +249,7 @@ fn key_columns(model: &Model, sheet: &mut Sheet) -> Result<()> {
 }
 
 fn constraint_columns(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for (table, constraint) in model.constraints() {
+    for (table, constraint) in constraints(model) {
         for column in constraint.columns.iter().filter_map(|number| table.column(*number)) {
             name_constraint(sheet, table, &constraint.name)?;
             row!(sheet, column_name = &*column.name);
@@ -257,7 +259,7 @@ fn constraint_columns(model: &Model, sheet: &mut Sheet) -> Result<()> {
 }
 
 fn constraint_tables(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for (table, key) in model.constraints().filter(|(_, it)| matches!(it.rule, Rule::Key { .. })) {
+    for (table, key) in constraints(model).filter(|(_, it)| matches!(it.rule, Rule::Key { .. })) {
         name_constraint(sheet, table, &key.name)?;
         sheet.end_row();
     }
@@ -266,7 +268,7 @@ fn constraint_tables(model: &Model, sheet: &mut Sheet) -> Result<()> {
 
 /// Each view, with a relation that it reads and the numbers of the columns.
 fn reads(model: &Model) -> impl Iterator<Item = (&Relation, &Relation, &BTreeSet<i32>)> {
-    model.views().flat_map(move |(relation, view)| {
+    model.views().filter(|(view, _)| shows(model, view)).flat_map(move |(relation, view)| {
         view.reads.iter().filter_map(move |(read, columns)| Some((relation, model.relation(*read)?, columns)))
     })
 }
@@ -284,26 +286,6 @@ fn view_columns(model: &Model, sheet: &mut Sheet) -> Result<()> {
         for column in numbers.iter().filter_map(|number| table.column(*number)) {
             name_table(sheet, table)?;
             row!(sheet, view_schema = view.schema(), view_name = view.name(), column_name = &*column.name);
-        }
-    }
-    Ok(())
-}
-
-fn table_privileges(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for table in tables_and_views(model) {
-        for privilege in TABLE_PRIVILEGES {
-            name_table(sheet, table)?;
-            row!(sheet, privilege_type = privilege, with_hierarchy = yes_or_no(privilege == "SELECT"));
-        }
-    }
-    Ok(())
-}
-
-fn column_privileges(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for (table, column) in all_columns(model) {
-        for privilege in COLUMN_PRIVILEGES {
-            name_table(sheet, table)?;
-            row!(sheet, column_name = &*column.name, privilege_type = *privilege);
         }
     }
     Ok(())

@@ -11,6 +11,7 @@ mod information_schema;
 mod model;
 mod objects;
 mod relations;
+mod roles;
 mod routines;
 mod server;
 mod sheet;
@@ -28,20 +29,18 @@ use millrace_types::{Column, Result, parse_text};
 use model::Model;
 use sheet::Sheet;
 
-use crate::catalog::Catalog;
-use crate::dialect::Name;
+use crate::catalog::{Catalog, Object};
+use crate::dialect::{Class, Name, Privileges};
 use crate::error::ToSql;
 use crate::query::Env;
 
-/// The one role, which owns everything.
-const OWNER: &str = "millrace";
-const OWNER_OID: u32 = 10;
 const DATABASE_OID: u32 = 16_383;
 
 /// The name of a relation, and what writes its rows.
 type Fill = (&'static str, fn(&Model, &mut Sheet) -> Result<()>);
 
-const FILLS: [&[Fill]; 5] = [relations::FILLS, types::FILLS, routines::FILLS, server::FILLS, information_schema::FILLS];
+const FILLS: [&[Fill]; 6] =
+    [relations::FILLS, roles::FILLS, types::FILLS, routines::FILLS, server::FILLS, information_schema::FILLS];
 
 #[derive(Clone, Copy)]
 pub struct Table(&'static Declared);
@@ -67,6 +66,11 @@ impl Table {
 
     pub fn oid(self) -> u32 {
         self.0.oid
+    }
+
+    pub fn object(self) -> Object<'static> {
+        let everyones = if roles::SECRET.contains(&self.0.name) { Privileges::empty() } else { Privileges::SELECT };
+        Object::built_in(Class::Table, if self.0.is_view { "view" } else { "table" }, self.0.name, everyones)
     }
 
     pub fn columns(self) -> Vec<Column> {

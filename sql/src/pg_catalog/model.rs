@@ -7,8 +7,8 @@ use millrace_types::{Result, SqlState, Type};
 
 use super::declared::{self, Declared, Home};
 use super::routines::{self, Routine};
-use super::{objects, quote_ident};
-use crate::catalog::{self, Check, Sequence, Topic, no_namespace};
+use super::{Table, objects, quote_ident};
+use crate::catalog::{self, Check, Object, Sequence, Topic, no_namespace};
 use crate::dialect::Name;
 use crate::query::Env;
 
@@ -25,11 +25,29 @@ pub struct Relation {
     pub namespace: Arc<Namespace>,
     pub name: String,
     pub kind: Kind,
+    pub owner: u32,
+    /// It holds the grants. An index has its table's.
+    pub secured_by: Secured,
     /// Dropped ones too.
     pub attributes: Vec<Attribute>,
     pub constraints: Vec<Constraint>,
     pub indexes: Vec<u32>,
     pub comment: Option<String>,
+}
+
+#[derive(Clone)]
+pub enum Secured {
+    Entry(Arc<Topic>),
+    System(Table),
+}
+
+impl Secured {
+    pub fn object(&self) -> Object<'_> {
+        match self {
+            Self::Entry(entry) => entry.into(),
+            Self::System(table) => table.object(),
+        }
+    }
 }
 
 pub enum Kind {
@@ -129,19 +147,38 @@ impl Attribute {
 }
 
 impl Relation {
-    pub fn new(oid: u32, namespace: &Arc<Namespace>, name: &str, kind: Kind, attributes: Vec<Attribute>) -> Self {
-        let (namespace, name) = (namespace.clone(), name.into());
-        Self { oid, namespace, name, kind, attributes, constraints: Vec::new(), indexes: Vec::new(), comment: None }
+    pub fn new(
+        oid: u32,
+        namespace: &Arc<Namespace>,
+        name: &str,
+        kind: Kind,
+        attributes: Vec<Attribute>,
+        secured_by: Secured,
+    ) -> Self {
+        let (namespace, name, owner) = (namespace.clone(), name.into(), secured_by.object().owner);
+        let (constraints, indexes, comment) = Default::default();
+        Self { oid, namespace, name, kind, owner, secured_by, attributes, constraints, indexes, comment }
     }
 
-    fn of_system(declared: &Declared) -> Arc<Self> {
+    pub fn object(&self) -> Object<'_> {
+        self.secured_by.object()
+    }
+
+    fn of_system(declared: &'static Declared) -> Arc<Self> {
         let attribute = |(number, field): (i32, &declared::Field)| Attribute {
             not_null: field.not_null,
             ..Attribute::new(number, &field.column.name, field.column.ty)
         };
         let kind = if declared.is_view { Kind::View(None) } else { Kind::Table(None) };
         let attributes = (1..).zip(&declared.fields).map(attribute).collect();
-        Arc::new(Self::new(declared.oid, &Namespace::of_system(declared.home), declared.name, kind, attributes))
+        Arc::new(Self::new(
+            declared.oid,
+            &Namespace::of_system(declared.home),
+            declared.name,
+            kind,
+            attributes,
+            Secured::System(Table(declared)),
+        ))
     }
 
     pub fn name(&self) -> &str {

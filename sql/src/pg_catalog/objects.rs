@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use millrace_types::{Scalar, Type};
 
-use super::model::{Attribute, Constraint, Index, Kind, Model, Namespace, Relation, Rule, View, number};
+use super::model::{Attribute, Constraint, Index, Kind, Model, Namespace, Relation, Rule, Secured, View, number};
 use super::{declared, deparse};
 use crate::catalog::{self, Catalog, ColumnDef, Topic};
 use crate::dialect::{Generated, IndexKey};
@@ -41,7 +41,8 @@ pub fn relations(model: &Model) -> Vec<Relation> {
             }
             _ => Kind::Table(Some(topic.clone())),
         };
-        let mut relation = Relation::new(topic.oid(), namespace, &topic.name, kind, attributes);
+        let mut relation =
+            Relation::new(topic.oid(), namespace, &topic.name, kind, attributes, Secured::Entry(topic.clone()));
         (relation.constraints, relation.comment) = (constraints(topic), schema.comment.clone());
         let keys = key_index(topic).into_iter().map(|it| (it, true));
         for (definition, is_unique) in keys.chain(schema.indexes.iter().map(|it| (it.clone(), false))) {
@@ -127,5 +128,8 @@ fn index_relation(model: &Model, index: Index, table: &Relation) -> Relation {
     };
     let (attributes, definition) = ((1..).zip(index.columns()).map(attribute).collect(), &index.definition);
     let (oid, name, comment) = (definition.oid, definition.name.clone(), definition.comment.clone());
-    Relation { comment, ..Relation::new(oid, &table.namespace, &name, Kind::Index(index), attributes) }
+    Relation {
+        comment,
+        ..Relation::new(oid, &table.namespace, &name, Kind::Index(index), attributes, table.secured_by.clone())
+    }
 }

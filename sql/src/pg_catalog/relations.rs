@@ -8,9 +8,12 @@ use millrace_types::Result;
 use super::declared::PG_CATALOG;
 use super::functions::definitions::index_definition;
 use super::model::{Kind, Model, Relation, Rule, number, system_columns};
+use super::roles::items_of;
 use super::sheet::{Sheet, row, set};
 use super::types::{HEAP, Layout, collation, method, operator_class};
 use super::{Fill, class, deparse, reg};
+use crate::catalog::Object;
+use crate::dialect::Privileges;
 
 pub const FILLS: &[Fill] = &[
     ("pg_namespace", namespaces),
@@ -35,8 +38,11 @@ pub const FILLS: &[Fill] = &[
 ];
 
 fn namespaces(model: &Model, sheet: &mut Sheet) -> Result<()> {
-    for namespace in model.namespaces() {
-        row!(sheet, oid = namespace.oid, nspname = &*namespace.name);
+    let catalog = &model.env.catalog;
+    for namespace in catalog.namespaces().filter(|it| catalog.shows(it)) {
+        let (object, is_bare) = (Object::from(namespace), namespace.is_temporary());
+        set!(sheet, oid = namespace.oid, nspname = namespace.name, nspowner = object.owner);
+        row!(sheet, nspacl = items_of(catalog, object).filter(|_| !is_bare));
     }
     Ok(())
 }
@@ -51,6 +57,11 @@ fn classes(model: &Model, sheet: &mut Sheet) -> Result<()> {
         };
         let checks = relation.constraints.iter().filter(|it| matches!(it.rule, Rule::Check(_))).count();
         set!(sheet, oid = relation.oid, relname = relation.name(), relnamespace = relation.namespace.oid);
+        set!(
+            sheet,
+            relowner = relation.owner,
+            relacl = items_of(&model.env.catalog, relation.object()).filter(|_| kind != "i")
+        );
         set!(sheet, relam = access, relhasindex = !relation.indexes.is_empty());
         set!(sheet, relpersistence = if relation.namespace.is_temporary { "t" } else { "p" }, relkind = kind);
         set!(sheet, relnatts = relation.attributes.len(), relchecks = checks, relhasrules = relation.is_view());
@@ -205,14 +216,26 @@ fn descriptions(model: &Model, sheet: &mut Sheet) -> Result<()> {
 
 fn table_list(model: &Model, sheet: &mut Sheet) -> Result<()> {
     for table in model.relations().filter(|it| it.is_table()) {
-        row!(sheet, schemaname = table.schema(), tablename = table.name(), hasindexes = !table.indexes.is_empty());
+        set!(
+            sheet,
+            schemaname = table.schema(),
+            tablename = table.name(),
+            tableowner = model.env.catalog.role_name(table.owner)
+        );
+        row!(sheet, hasindexes = !table.indexes.is_empty());
     }
     Ok(())
 }
 
 fn view_list(model: &Model, sheet: &mut Sheet) -> Result<()> {
     for view in model.relations().filter(|it| it.is_view()) {
-        row!(sheet, schemaname = view.schema(), viewname = view.name(), definition = deparse::view(model, view, false));
+        set!(
+            sheet,
+            schemaname = view.schema(),
+            viewname = view.name(),
+            viewowner = model.env.catalog.role_name(view.owner)
+        );
+        row!(sheet, definition = deparse::view(model, view, false));
     }
     Ok(())
 }
@@ -228,8 +251,10 @@ fn index_list(model: &Model, sheet: &mut Sheet) -> Result<()> {
 fn sequence_list(model: &Model, sheet: &mut Sheet) -> Result<()> {
     for (relation, it) in model.sequences() {
         set!(sheet, schemaname = relation.schema(), sequencename = relation.name());
+        set!(sheet, sequenceowner = model.env.catalog.role_name(relation.owner));
         set!(sheet, data_type = reg(it.ty.oid(), Some(&it.ty.to_string())), start_value = it.start, min_value = it.min);
         let (database, entry) = (&model.env.database, model.env.catalog.by_oid(relation.oid));
+        let entry = entry.filter(|it| model.env.catalog.has_any(*it, Privileges::SELECT | Privileges::USAGE));
         set!(sheet, last_value = entry.and_then(|entry| database.sequences.last_value(&database.engine, entry)));
         row!(sheet, max_value = it.max, increment_by = it.increment, cycle = it.cycles, cache_size = it.cache);
     }

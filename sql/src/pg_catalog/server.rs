@@ -1,4 +1,4 @@
-//! The catalogs about the server: its database, role, settings and sessions.
+//! The catalogs about the server: its database, settings and sessions.
 
 use std::collections::BTreeMap;
 
@@ -17,13 +17,9 @@ pub const TABLESPACE: (u32, &str) = (1663, "pg_default");
 pub const LANGUAGE: (u32, &str) = (12, "internal");
 
 pub const FILLS: &[Fill] = &[
-    ("pg_database", |_, sheet| with_oid(sheet, DATABASE_OID)),
+    ("pg_database", database),
     ("pg_tablespace", |_, sheet| sheet.set("spcname", TABLESPACE.1).and(with_oid(sheet, TABLESPACE.0))),
     ("pg_language", |_, sheet| sheet.set("lanname", LANGUAGE.1).and(with_oid(sheet, LANGUAGE.0))),
-    ("pg_authid", as_declared),
-    ("pg_roles", as_declared),
-    ("pg_shadow", as_declared),
-    ("pg_user", as_declared),
     ("pg_settings", settings),
     ("pg_stat_activity", activity),
     ("pg_cursors", cursors),
@@ -42,6 +38,11 @@ fn with_oid(sheet: &mut Sheet, oid: u32) -> Result<()> {
     Ok(())
 }
 
+fn database(model: &Model, sheet: &mut Sheet) -> Result<()> {
+    row!(sheet, oid = DATABASE_OID, datacl = super::roles::items_of(&model.env.catalog, model.env.database_object()));
+    Ok(())
+}
+
 fn settings(model: &Model, sheet: &mut Sheet) -> Result<()> {
     for setting in model.env.settings.describe() {
         let source = if setting.was_set { "session" } else { "default" };
@@ -56,13 +57,21 @@ fn settings(model: &Model, sheet: &mut Sheet) -> Result<()> {
     Ok(())
 }
 
-/// This node's sessions.
+/// This node's sessions. What another role's are doing is hidden.
 fn activity(model: &Model, sheet: &mut Sheet) -> Result<()> {
     let (sessions, time) = (model.env.database.sessions.lock().clone(), |at: Option<_>| at.map(timestamp_from_unix));
     for (pid, session) in BTreeMap::from_iter(sessions) {
         let it = session.activity.lock().clone();
         let application = it.settings.map(|settings| settings.show("application_name").map(|(_, value)| value));
         set!(sheet, datid = DATABASE_OID, pid = pid, application_name = application);
+        let catalog = &model.env.catalog;
+        set!(sheet, usesysid = it.role, usename = catalog.role(it.role).map(|role| role.name));
+        if !catalog.inherits(catalog.role, it.role) && !catalog.monitors() {
+            row!(sheet, query = "<insufficient privilege>");
+            continue;
+        }
+        set!(sheet, client_addr = it.address.map(|address| address.ip().to_string()));
+        set!(sheet, client_port = it.address.map(|address| i32::from(address.port())));
         set!(sheet, backend_start = time(it.connected_at), xact_start = time(it.transaction_since));
         set!(sheet, query_start = time(it.query_since), state_change = time(it.state_since));
         row!(sheet, state = it.state, query = &*it.query);

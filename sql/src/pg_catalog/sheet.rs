@@ -4,7 +4,6 @@ use millrace_functions::Output;
 use millrace_types::tuple::{Rows, RowsBuilder};
 use millrace_types::{Error, Result, Scalar, parse_text};
 
-use super::OWNER;
 use super::declared::Field;
 use crate::query::Env;
 
@@ -45,7 +44,6 @@ impl Sheet {
             let (ty, mut bytes) = (field.column.ty, Vec::new());
             let text = match field.default {
                 Some("$database") => &env.identity.database,
-                Some("$owner") => OWNER,
                 Some(text) => text,
                 None if !field.not_null => return Ok(Cell::default()),
                 None if ty.scalar.is_number() || ty.scalar.is_oid() => "0",

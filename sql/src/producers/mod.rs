@@ -1,7 +1,7 @@
 //! Named producers. Their state is rows of an internal table, so it commits with their writes, and is replicated and
 //! recovered like them.
 //!
-//! A name's *head* row has its epoch and next sequence. `SET producer` raises the epoch. A transaction under a name
+//! A name's *head* row has its epoch, next sequence and owner: the role that first took it. `SET producer` raises the epoch. A transaction under a name
 //! locks the head only as it commits, and fails if the epoch has moved. So a new holder never waits for an idle one, and
 //! the old one's open transaction can no longer commit. It is also aborted, to free its locks and let readers past.
 //!
@@ -24,6 +24,9 @@ pub use receipt::{Digest, MAX_UNASKED_ROWS, Receipt};
 pub use stored::list;
 use stored::{Head, RECEIPTS, Stored};
 
+use crate::access::denied;
+use crate::catalog::Oid;
+use crate::dialect::Privileges;
 use crate::peers::Question;
 use crate::query::Env;
 use crate::write::Writes;
@@ -59,6 +62,24 @@ impl Producers {
     }
 }
 
+fn require_owner(env: &Env, name: &str, owner: Oid) -> Result<()> {
+    let refusal = || denied(format!("must be owner of producer \"{name}\""));
+    env.catalog.inherits(env.catalog.role, owner).then_some(()).ok_or_else(refusal)
+}
+
+/// Gives a name another owner, as part of the transaction. The new epoch fences whoever holds it.
+pub async fn give(env: &Env, writes: &mut Writes, name: &str, owner: Oid) -> Result<()> {
+    let missing = || SqlState::UNDEFINED_OBJECT.error(format!("producer \"{name}\" does not exist"));
+    let stored = Stored::open(env, name).map_err(|_| missing())?;
+    let old = stored.lock_head(env, writes, Mode::Update, env.settings.lock_patience).await?;
+    if old.epoch == 0 {
+        return Err(missing());
+    }
+    require_owner(env, name, old.owner)?;
+    stored.put_head(writes, Head { epoch: old.epoch + 1, owner, ..old });
+    Ok(())
+}
+
 impl Named {
     /// Takes the name in a transaction of its own. `writer` is the session's.
     pub async fn take(env: &Env, name: &str, writer: Arc<Writer>) -> Result<Arc<Self>> {
@@ -67,12 +88,19 @@ impl Named {
                 SqlState::INVALID_PARAMETER_VALUE.error(format!("a producer's name is at most {MAX_NAME_BYTES} bytes"))
             );
         }
+        let (catalog, writes) = (&env.catalog, Privileges::INSERT | Privileges::UPDATE | Privileges::DELETE);
+        if !catalog.is_superuser(catalog.role) && !catalog.topics().any(|topic| catalog.has_any(topic, writes)) {
+            return Err(denied("permission denied to name a producer").with_detail("The role may write to no topic."));
+        }
         let (database, stored) = (&env.database, Stored::create(env, name).await?);
         let raise = async || {
             let mut writes =
                 Writes::new(database.engine.writer(0), database.engine.runtime.wall(), env.settings.patience);
             let old = stored.lock_head(env, &mut writes, Mode::Upsert, Patience::Wait(FOREVER)).await?;
-            let head = Head { epoch: old.epoch + 1, ..old };
+            // The name of a role that has been dropped is free.
+            let owner = catalog.role(old.owner).map_or(catalog.role, |owner| owner.oid);
+            require_owner(env, name, owner)?;
+            let head = Head { epoch: old.epoch + 1, owner, ..old };
             stored.put_head(&mut writes, head);
             // If this is dropped, at worst an epoch goes unused.
             writes.commit(Vec::new(), Acks::All).await.map(|_| head.epoch)

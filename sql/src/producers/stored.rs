@@ -13,7 +13,7 @@ use millrace_types::tuple::{self, Field, RowsBuilder, put_field};
 use millrace_types::{Error, Result, Scalar, fixed, utf8};
 
 use super::Receipt;
-use crate::catalog::{Schema, Topic, options};
+use crate::catalog::{Oid, SUPERUSER, Schema, Topic, options};
 use crate::error::ToSql;
 use crate::query::{self, Env};
 use crate::write::Writes;
@@ -31,10 +31,13 @@ const COLUMNS: [(&str, Scalar); 7] = [
 const HEAD: i32 = -1;
 pub(super) const RECEIPTS: usize = 5;
 
+/// A name that was never taken has epoch 0.
 #[derive(Clone, Copy, Default)]
 pub struct Head {
     pub epoch: i64,
     pub next_sequence: i64,
+    /// It is stored as the row's `count`, where NULL is the superuser.
+    pub owner: Oid,
 }
 
 /// One name's rows.
@@ -52,8 +55,9 @@ fn parse(version: &Version) -> Result<Parsed> {
     let (mut fields, integer) = (Vec::new(), |bytes| fixed(bytes).map(i64::from_be_bytes));
     tuple::split(version.row().record.row, &mut fields)?;
     Ok(match fields[..] {
-        [Some(name), _, Some(epoch), Some(next), ..] => {
-            Parsed::Head(utf8(name)?.to_owned(), Head { epoch: integer(epoch)?, next_sequence: integer(next)? })
+        [Some(name), _, Some(epoch), Some(next), owner, ..] => {
+            let owner = owner.map_or(Ok(SUPERUSER), |owner| integer(owner).map(|oid| oid as Oid))?;
+            Parsed::Head(utf8(name)?.to_owned(), Head { epoch: integer(epoch)?, next_sequence: integer(next)?, owner })
         }
         [_, _, None, Some(sequence), Some(count), Some(digest), rows] => Parsed::Receipt(Receipt {
             sequence: integer(sequence)?,
@@ -126,8 +130,9 @@ impl<'a> Stored<'a> {
         writes.push_locked(&self.table, &self.key(slot), Record { row: row.finish().get(0), ..Record::default() });
     }
 
-    pub fn put_head(&self, writes: &mut Writes, Head { epoch, next_sequence }: Head) {
-        self.put(writes, HEAD, [Some(&epoch.to_be_bytes()), Some(&next_sequence.to_be_bytes()), None, None, None]);
+    pub fn put_head(&self, writes: &mut Writes, Head { epoch, next_sequence, owner }: Head) {
+        let [epoch, next, owner] = [epoch, next_sequence, owner.into()].map(i64::to_be_bytes);
+        self.put(writes, HEAD, [Some(&epoch), Some(&next), Some(&owner), None, None]);
     }
 
     pub fn put_receipt(&self, writes: &mut Writes, Receipt { sequence, count, digest, rows }: &Receipt) {

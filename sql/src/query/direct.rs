@@ -11,6 +11,7 @@ use millrace_types::{CastKind, Column, Result, Scalar, Type};
 
 use super::keys::column_of;
 use super::{Env, KeyFilter, Results, look_up, sources};
+use crate::access::{self, Need};
 use crate::catalog::{ColumnRef, Topic};
 use crate::dialect::{At, Name, normalize, normalize_name};
 use crate::scan::{Bounds, Chunk, Located, OrderedRead, Projection};
@@ -65,7 +66,9 @@ impl Lookup {
 
     /// Whether it can serve another run of the query that it was recognized in.
     pub fn is_current(&self, env: &Env) -> bool {
-        !self.has_varying_limit && env.catalog.find(&self.name).is_some_and(|topic| Arc::ptr_eq(topic, &self.topic))
+        !self.has_varying_limit
+            && env.catalog.find(&self.name).is_some_and(|topic| Arc::ptr_eq(topic, &self.topic))
+            && may_read(env, &self.topic, None)
     }
 
     pub fn wants_places(&self) -> bool {
@@ -84,6 +87,10 @@ impl Lookup {
     }
 }
 
+fn may_read(env: &Env, topic: &Arc<Topic>, at: Option<&At>) -> bool {
+    Need::to_read(&env.catalog, topic, at).all(|need| need.check(&env.catalog).is_ok())
+}
+
 pub async fn run(env: &Env, writes: &mut Writes, query: &Query) -> Result<Option<Results>> {
     let Some(direct) = recognize(env, query).filter(|_| query.locks.is_empty()) else { return Ok(None) };
     if direct.keys.is_some() {
@@ -92,12 +99,18 @@ pub async fn run(env: &Env, writes: &mut Writes, query: &Query) -> Result<Option
     }
     let reads = vec![(direct.topic.clone(), direct.at.as_ref())];
     let Some(sources) = sources::pin(&mut env.clone(), writes, reads).await? else { return Ok(None) };
+    let waiting = direct.at.as_ref().filter(|at| at.follow || at.wait.is_some());
+    let needs = waiting.map(|at| Need::to_read(&env.catalog, &direct.topic, Some(at)).collect());
     let projection = Arc::new(Projection::new(direct.topic, direct.references, env.context.zone));
     let read = OrderedRead::new(&sources[0], projection, direct.bounds, None, direct.limit)?;
     // Decoding Parquet is a query's kind of work. Copying from the log is not worth a hop to another thread.
     let (needs_history, rows) = (read.needs_history(), read.into_stream(Chunk::into_rows));
     let rows = if needs_history { env.database.queries.stream(rows, ()) } else { rows.boxed() };
-    Ok(Some(Results { columns: direct.columns.into(), rows }))
+    let results = Results { columns: direct.columns.into(), rows };
+    Ok(Some(match needs {
+        Some(needs) => access::while_allowed(env, needs, results),
+        None => results,
+    }))
 }
 
 pub fn explain(env: &Env, query: &Query) -> Option<String> {
@@ -161,6 +174,7 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
         Some(args) => Some(At::from_arguments(&args.args)?),
         None => None,
     };
+    may_read(env, &topic, at.as_ref()).then_some(())?;
     let qualifier = alias.as_ref().map_or_else(|| name.name.clone(), |alias| normalize(&alias.name));
     let column = |expr: &Expr| column_of(&topic, &qualifier, expr);
     let (mut references, mut names) = (Vec::new(), Vec::new());

@@ -22,7 +22,7 @@ use crate::error::ToSql;
 use crate::scan::{Located, Source, TopicTable, Wait};
 use crate::semantics::{Binder, Bound, Rel, Relation};
 use crate::write::Writes;
-use crate::{columnar, compute, plan};
+use crate::{access, columnar, compute, plan};
 
 pub(super) struct Job {
     env: Env,
@@ -38,6 +38,7 @@ impl Job {
         let mut env = env.clone();
         loop {
             let bound = Binder::new(&env).bind(query, targets)?;
+            bound.needs.iter().try_for_each(|need| need.check(&env.catalog))?;
             let (mut reads, mut system_rows) = (Vec::new(), Vec::new());
             for (_, relation) in &bound.relations {
                 match relation {
@@ -106,6 +107,16 @@ impl Job {
     }
 
     pub async fn start(self) -> Result<Results> {
+        let waits = self.sources.iter().any(|source| source.at.as_ref().is_some_and(|(_, wait)| *wait != Wait::No));
+        let guarded = waits.then(|| (self.env.clone(), self.bound.needs.clone()));
+        let results = self.start_rows().await?;
+        Ok(match guarded {
+            Some((env, needs)) => access::while_allowed(&env, needs, results),
+            None => results,
+        })
+    }
+
+    async fn start_rows(self) -> Result<Results> {
         let (database, guard, columns) =
             (self.env.database.clone(), self.bound.dropped.clone().drop_guard(), self.bound.columns.clone());
         if let Some(only_row) = self.only_row() {

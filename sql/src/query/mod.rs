@@ -30,7 +30,8 @@ pub use row_exprs::{Input, Relations, RowExprs};
 pub use runtime::Queries;
 pub use sources::{Pinned, arguments as at_arguments, duration, integer, pin, pin_everything, start_argument, text};
 
-use crate::catalog::{Binding, Catalog, Topic};
+use crate::access::{Flow, Quota};
+use crate::catalog::{Binding, Catalog, SUPERUSER_NAME, Topic};
 use crate::database::Database;
 use crate::dialect::select_list;
 use crate::producers::Named;
@@ -72,7 +73,7 @@ impl Env {
             catalog: Catalog::new(database.committed()?, settings.search_path.clone()),
             context: Context { zone: settings.zone, now, max_nesting: database.limits.max_nesting },
             settings: Arc::new(settings),
-            identity: Arc::new(Identity { pid: 0, user: "millrace".into(), database: "millrace".into() }),
+            identity: Arc::new(Identity::trusted(0, SUPERUSER_NAME)),
             params: Arc::default(),
             inferred: Arc::default(),
             pinned: None,
@@ -99,8 +100,18 @@ impl Env {
     pub fn show(&self, name: &str) -> Result<(String, String)> {
         match name {
             "producer" => Ok((name.into(), self.producer.as_ref().map(|it| it.name.clone()).unwrap_or_default())),
+            _ if let Some(flow) = Flow::named(name) => {
+                let given =
+                    self.catalog.role(self.settings.session_role).and_then(|it| it.role.settings.get(flow.setting()));
+                Ok((name.into(), given.map_or("0", String::as_str).into()))
+            }
             _ => self.settings.show(name),
         }
+    }
+
+    /// That of the session's own role, which SET ROLE does not escape.
+    pub fn quota(&self, flow: Flow) -> Quota {
+        Quota { database: self.database.clone(), role: self.settings.session_role, flow }
     }
 
     /// The time of the oldest row that the topic's `ttl` lets count now.

@@ -12,6 +12,7 @@ use super::query::{CommonTable, Order};
 use super::relation::Named;
 use super::scope::{self, Scope, ScopeColumn};
 use super::{Aggregate, Expr, Id, Kind, Rel, Window};
+use crate::access::Need;
 use crate::catalog::{Catalog, Topic};
 use crate::dialect::At;
 use crate::pg_catalog;
@@ -30,6 +31,8 @@ pub struct Bound {
     pub columns: Arc<[Column]>,
     /// Each with its name.
     pub relations: Vec<(String, Relation)>,
+    /// For them, and for the views that they were read through.
+    pub needs: Vec<Need>,
     /// What each column is called in a plan.
     pub labels: Vec<String>,
     /// The relations' columns that are used.
@@ -89,6 +92,7 @@ pub struct Binder<'a> {
     pub(super) levels: Vec<Level>,
     pub(super) common_tables: Vec<CommonTable>,
     pub(super) relations: Vec<(String, Relation)>,
+    pub(super) needs: Vec<Need>,
     pub(super) named: Vec<Named>,
     /// The catalog as the view that is being expanded sees it.
     pub(super) in_view: Option<Catalog>,
@@ -131,6 +135,7 @@ impl<'a> Binder<'a> {
             used,
             named_levels,
             tombstone_columns,
+            needs: Vec::new(),
             named: Vec::new(),
             in_view: None,
             last_select: Default::default(),
@@ -165,6 +170,7 @@ impl<'a> Binder<'a> {
                 .map(|it| Column { origin: origin(&it.expr), ..it.expr.column(&it.name) })
                 .collect(),
             relations: self.relations,
+            needs: self.needs,
             labels: self.labels,
             used: self.used,
             from: scope.relations.into_iter().map(|(name, columns)| (name, visible(columns))).collect(),

@@ -10,8 +10,9 @@ use super::query::{Order, Rows};
 use super::scope::ScopeColumn;
 use super::set_operation::names;
 use super::{Binder, Expr, Id, Rel, internal};
+use crate::access::Need;
 use crate::catalog::{Binding, Catalog, Topic, View};
-use crate::dialect::{self, At, Name};
+use crate::dialect::{self, At, Name, Privileges};
 use crate::pg_catalog::Table;
 use crate::query::{Given, at_arguments};
 
@@ -55,6 +56,9 @@ impl Binder<'_> {
                 None => name.schema.is_none() && given.name == name.name,
             });
         self.given_reads += usize::from(given.is_some() || common.is_some() && self.given_reads > 0);
+        if let (None, None, Some(relation)) = (common, given, &topic) {
+            self.needs.extend(Need::to_read(self.catalog(), relation, at.as_ref()));
+        }
         match (common, given, &topic, system) {
             (None, Some(given), ..) => Ok(self.given(name, given)),
             (None, _, Some(topic), _) if topic.has_rows() => Ok(self.topic(name, topic.clone(), at)),
@@ -71,6 +75,9 @@ impl Binder<'_> {
             }
             (_, _, Some(topic), _) if let Some(view) = &topic.schema.view => self.view(name, topic, view),
             (.., Some(table)) => {
+                if !self.catalog().privileges(self.catalog().reader, table.object()).contains(Privileges::SELECT) {
+                    return Err(table.object().denied());
+                }
                 self.note(name, None, Vec::new());
                 let mut rows = self.scan(name, Relation::System(table), &table.columns());
                 rows.columns
@@ -162,7 +169,7 @@ impl Binder<'_> {
 
     fn view(&mut self, name: &Name, topic: &Arc<Topic>, view: &View) -> Result<Rows> {
         let query = dialect::parse_query(&view.sql, self.env.context.max_nesting)?;
-        let outer = self.in_view.replace(self.env.catalog.under(&view.names));
+        let outer = self.in_view.replace(Catalog { reader: topic.schema.owner, ..self.env.catalog.under(&view.names) });
         let around = (
             std::mem::take(&mut self.levels),
             std::mem::take(&mut self.common_tables),

@@ -1,16 +1,22 @@
 //! What a session shows of itself in `pg_stat_activity` and `pg_cursors`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use millrace_engine::Micros;
 use millrace_types::{Error, SqlState};
 
 use super::{Session, Settings, TransactionStatus};
+use crate::catalog::Oid;
+use crate::dialect::Statement;
 
 const MAX_QUERY_BYTES: usize = 1023;
 
 #[derive(Clone, Default)]
 pub struct Activity {
+    /// The one that logged in.
+    pub role: Oid,
+    pub address: Option<SocketAddr>,
     pub connected_at: Option<Micros>,
     pub settings: Option<Arc<Settings>>,
     pub state: Option<&'static str>,
@@ -23,8 +29,14 @@ pub struct Activity {
     pub cursors: Vec<(String, Arc<str>, bool)>,
 }
 
-pub(super) fn shortened(sql: &str) -> Arc<str> {
-    sql[..sql.floor_char_boundary(MAX_QUERY_BYTES)].into()
+/// The start of the text, and none of a password.
+pub(super) fn shown(sql: &str, statements: &[Statement]) -> Arc<str> {
+    const WORD: &str = "password";
+    let start = &sql[..sql.floor_char_boundary(MAX_QUERY_BYTES)];
+    match statements.iter().any(Statement::is_secret).then(|| start.to_ascii_lowercase().find(WORD)).flatten() {
+        Some(place) => format!("{} …", &start[..place + WORD.len()]).into(),
+        None => start.into(),
+    }
 }
 
 impl Session {

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::access::Quota;
 use crate::scan::sleep_until;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -162,12 +163,18 @@ impl Guard {
 pub struct Link<'a> {
     client: &'a mut dyn Client,
     guard: Guard,
+    quota: Quota,
     has_unflushed_rows: bool,
 }
 
 impl<'a> Link<'a> {
-    pub fn new(client: &'a mut dyn Client, interrupt: Arc<Interrupt>, deadline: Option<Deadline>) -> Self {
-        Self { client, guard: Guard { interrupt, deadline, has_committed: false }, has_unflushed_rows: false }
+    pub fn new(
+        client: &'a mut dyn Client,
+        interrupt: Arc<Interrupt>,
+        quota: Quota,
+        deadline: Option<Deadline>,
+    ) -> Self {
+        Self { client, guard: Guard { interrupt, deadline, has_committed: false }, quota, has_unflushed_rows: false }
     }
 
     /// From here on an error would tell the client that nothing was stored, so only a lost connection can end the
@@ -181,6 +188,11 @@ impl<'a> Link<'a> {
     }
 
     pub async fn send_rows(&mut self, reply: Reply<'_>) -> Result<()> {
+        if let Reply::Rows(rows, ..) | Reply::CopyRows(rows, _) = &reply
+            && let Some(wait) = self.quota.charge(rows.byte_size())
+        {
+            Box::pin(self.wait(wait)).await?;
+        }
         self.client.send(reply)?;
         self.has_unflushed_rows = true;
         if self.client.is_full() { self.flush().await } else { Ok(()) }

@@ -9,7 +9,7 @@ use millrace_types::{Format, Result};
 
 use super::client::Link;
 use super::{Reply, Session};
-use crate::dialect::{Copy, CopySubject};
+use crate::dialect::{Copy, CopySubject, Privileges};
 use crate::query::Env;
 use crate::semantics::Param;
 use crate::write::{Conflict, Producer, RowError, Written, copy_options};
@@ -28,6 +28,7 @@ impl Session {
             CopySubject::In { topic, columns } => {
                 let env = self.rows_env("COPY FROM", params)?;
                 let topic = env.catalog.target(topic)?;
+                env.catalog.require(&topic, Privileges::INSERT)?;
                 let targets = Producer::targets(&topic, columns)?;
                 let (options, sequence) = copy_options(&copy.options, &topic.describe(&targets), true)?;
                 let producer = Producer::new(&env, topic, &targets, options.format == CopyFormat::Jsonl)?;

@@ -12,6 +12,8 @@ use super::prepare::Prepared;
 use super::set::set_config_calls;
 use super::write::Dml;
 use super::{Session, TransactionStatus};
+use crate::access::denied;
+use crate::catalog::CHECKPOINT;
 use crate::dialect::{Ddl, Statement};
 use crate::error::ToSql;
 use crate::query::{self, Env, Lookup, Results};
@@ -72,11 +74,13 @@ impl Session {
     /// A node that is out of touch with the controllers may have missed changes to the catalog, so it asks first.
     pub(super) async fn get_informed(&mut self, statement: &Statement, link: &mut Link<'_>) -> Result<()> {
         let engine = &self.database.engine;
-        if engine.is_informed() || !statement.names_relations() {
-            return Ok(());
+        let is_informed = engine.is_informed();
+        if is_informed || !statement.names_relations() {
+            return self.check_still_admitted(is_informed);
         }
         let informed = Box::pin(engine.get_informed(self.settings.current.patience));
-        link.wait(async { informed.await.sql() }).await
+        link.wait(async { informed.await.sql() }).await?;
+        self.check_still_admitted(true)
     }
 
     async fn start_other(
@@ -151,6 +155,7 @@ impl Session {
                 self.portals.clear();
                 self.statements.retain(|name, _| name.is_empty());
                 self.database.sequences.forget(self.identity.pid);
+                ["session_authorization", "role"].into_iter().try_for_each(|name| self.set(name, None, false))?;
                 self.discard_temporary().and_then(|()| self.reset_all()).map(|()| "DISCARD ALL")?
             }
             Statement::DiscardTemporary => self.discard_temporary().map(|()| "DISCARD TEMP")?,
@@ -159,6 +164,10 @@ impl Session {
                 "DISCARD SEQUENCES"
             }
             Statement::Checkpoint => {
+                let catalog = self.env(params)?.catalog;
+                if !catalog.inherits(catalog.role, CHECKPOINT) {
+                    return Err(denied("must be superuser or have privileges of pg_checkpoint to do CHECKPOINT"));
+                }
                 link.wait(self.database.catch_up(self.settings.current.patience)).await.map(|()| "CHECKPOINT")?
             }
             Statement::NoWork { tag, relations } => {

@@ -8,6 +8,7 @@ use millrace_types::{Error, Result, SqlState};
 
 use super::Session;
 use super::client::Link;
+use crate::access::Flow;
 use crate::dialect::{AckScope, Declare, GroupKind};
 use crate::groups::{Ack, Acked, Declared, GroupCursor, Shape};
 use crate::query::{self, Env};
@@ -52,15 +53,23 @@ impl Session {
 
     /// After this the rows are out, so nothing but a lost connection may keep them from the client.
     pub(super) async fn poll(&mut self, name: &str, most: u64, begins: bool, link: &mut Link<'_>) -> Result<Rows> {
-        let env = Env { pinned: None, ..self.env(Arc::default())? };
+        let mut env = Env { pinned: None, ..self.env(Arc::default())? };
+        // A member that waited long for one large poll would be evicted.
+        if let Some(rate) = env.quota(Flow::Fetch).rate().filter(|rate| *rate < env.settings.fetch_max_bytes as u64) {
+            Arc::make_mut(&mut env.settings).fetch_max_bytes = rate as usize;
+        }
         let (Some(txn), cursor) = (&self.txn, super::portal::group_cursor(&mut self.portals, name)?) else {
             return Err(Error::internal("a statement has no transaction"));
         };
+        cursor.shape.check_access(&env)?;
         cursor.is_at_work |= !txn.work.writes.is_empty();
         if most == 0 {
             return Ok(Rows::default());
         }
-        let rows = link.wait(cursor.poll(&env, most.min(u32::MAX.into()) as usize, &txn.work.acked, begins)).await?;
+        let acked = &txn.work.acked;
+        let rows = link.wait(cursor.poll(&env, most.min(u32::MAX.into()) as usize, acked, begins)).await?;
+        // A REVOKE may have come while it waited.
+        cursor.shape.check_access(&env).inspect_err(|_| cursor.rewind(acked))?;
         link.note_commit();
         Ok(rows)
     }
@@ -79,6 +88,7 @@ impl Session {
             let (Some(txn), cursor) = (&mut self.txn, super::portal::group_cursor(&mut self.portals, name)?) else {
                 return Err(Error::internal("a statement has no transaction"));
             };
+            cursor.shape.check_access(&env)?;
             let (writes, acked) = (&mut txn.work.writes, &mut txn.work.acked);
             let ack = match scope {
                 AckScope::Latest => Ack::Latest,

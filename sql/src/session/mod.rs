@@ -9,6 +9,7 @@ mod execute;
 mod groups;
 mod portal;
 mod prepare;
+mod role;
 mod set;
 mod settings;
 mod subqueries;
@@ -16,6 +17,7 @@ mod transaction;
 mod write;
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use client::Link;
@@ -30,7 +32,8 @@ use tokio::time::Instant;
 pub use transaction::TransactionStatus;
 use transaction::Txn;
 
-use crate::catalog::Catalog;
+use crate::access::{Flow, Proof, Quota};
+use crate::catalog::{Catalog, Oid};
 use crate::database::Database;
 use crate::dialect;
 use crate::producers::{Named, Produced};
@@ -44,6 +47,15 @@ pub struct Identity {
     pub pid: i32,
     pub user: String,
     pub database: String,
+    pub proof: Proof,
+    pub address: Option<SocketAddr>,
+}
+
+impl Identity {
+    /// For a client inside the process.
+    pub fn trusted(pid: i32, user: &str) -> Self {
+        Self { pid, user: user.into(), database: user.into(), proof: Proof::Trust, address: None }
+    }
 }
 
 /// A transaction rolls these back.
@@ -57,6 +69,9 @@ struct SettingScopes {
 pub struct Session {
     database: Arc<Database>,
     identity: Arc<Identity>,
+    login: Oid,
+    /// It has been admitted by a node that was in touch with the controllers.
+    is_confirmed: bool,
     interrupt: Arc<Interrupt>,
     writer: Arc<Writer>,
     producer: Option<Arc<Named>>,
@@ -84,19 +99,34 @@ impl Session {
         options: &[(String, String)],
         interrupt: Arc<Interrupt>,
     ) -> Result<Self> {
-        let (defaults, mut initial) = (Settings::default(), Settings::default());
-        options.iter().try_for_each(|(name, value)| initial.set(&name.to_ascii_lowercase(), Some(value), &defaults))?;
+        let is_confirmed = database.engine.is_informed();
+        let (login, catalog) = (database.admit(&identity)?, database.catalog()?);
+        let (mut initial, notices) = (Settings::default(), Notices::default());
+        initial.act_as(&catalog, login, None);
+        let (defaults, stored) = (initial.clone(), catalog.role(login).map(|it| &it.role.settings));
+        for (name, value) in stored.into_iter().flatten().filter(|(name, _)| Flow::named(name).is_none()) {
+            // It was good when it was stored, and must not lock the role out.
+            if let Err(error) = initial.set_as(&catalog, login, (name, Some(value)), &defaults) {
+                notices.push(Severity::Warning, error);
+            }
+        }
+        for (name, value) in options {
+            initial.set_as(&catalog, login, (&name.to_ascii_lowercase(), Some(value)), &defaults)?;
+        }
         let initial = Arc::new(initial);
-        database.sessions.lock().insert(identity.pid, interrupt.clone());
+        interrupt.activity.lock().address = identity.address;
+        database.seat(&catalog, login, identity.pid, &interrupt)?;
         Ok(Self {
             writer: database.engine.writer(identity.pid),
             database,
             identity: Arc::new(identity),
+            login,
+            is_confirmed,
             interrupt,
             producer: None,
             temporary: None,
             given: Vec::new(),
-            notices: Notices::default(),
+            notices,
             settings: SettingScopes { current: initial.clone(), lasting: initial.clone() },
             initial,
             reported: None,
@@ -112,7 +142,7 @@ impl Session {
         self.statements.remove("");
         self.portals.remove("");
         let statements = dialect::parse(sql, self.database.limits.max_nesting)?.statements;
-        let (count, text) = (statements.len(), activity::shortened(sql));
+        let (count, text) = (statements.len(), activity::shown(sql, &statements));
         for (index, statement) in statements.into_iter().enumerate() {
             self.txn().is_script = count > 1;
             let prepared = Prepared { text: text.clone(), ..Prepared::unplanned(statement) };
@@ -155,8 +185,13 @@ impl Session {
         Link::new(
             client,
             self.interrupt.clone(),
+            self.quota(Flow::Fetch),
             statement.into_iter().chain(self.transaction_deadline()).min_by_key(|(at, _)| *at),
         )
+    }
+
+    fn quota(&self, flow: Flow) -> Quota {
+        Quota { database: self.database.clone(), role: self.settings.current.session_role, flow }
     }
 
     fn context(&mut self) -> Context {
@@ -177,6 +212,8 @@ impl Session {
             catalog: Catalog {
                 edits,
                 temporary: self.temporary.clone(),
+                role: settings.role(),
+                reader: settings.role(),
                 ..Catalog::new(committed, settings.search_path.clone())
             },
             settings,

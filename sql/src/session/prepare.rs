@@ -75,8 +75,8 @@ impl Session {
         if name.is_empty() {
             self.statements.remove(name);
         }
-        self.show_running(&super::activity::shortened(sql));
         let mut parsed = dialect::parse(sql, self.database.limits.max_nesting)?;
+        self.show_running(&super::activity::shown(sql, &parsed.statements));
         if parsed.statements.len() > 1 {
             return Err(SqlState::SYNTAX_ERROR.error("cannot insert multiple commands into a prepared statement"));
         }

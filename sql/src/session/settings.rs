@@ -10,9 +10,8 @@ use millrace_types::time::Zone;
 use millrace_types::{Error, Result, SqlState};
 
 use super::Severity;
-use crate::catalog::PUBLIC;
 use crate::catalog::options::parse_bool;
-use crate::dialect::USER;
+use crate::catalog::{Catalog, Oid, PUBLIC, SUPERUSER, SUPERUSER_NAME};
 use crate::units::parse_bytes;
 
 pub const SERVER_VERSION: &str = "15.0";
@@ -97,13 +96,14 @@ const KNOWN: &[Known] = &[
     quiet("max_identifier_length", "63", Kind::Fixed),
     quiet("max_index_keys", "32", Kind::Fixed),
     quiet("max_prepared_transactions", "0", Kind::Fixed),
-    quiet("role", "none", Kind::Only(&["none", USER])),
+    quiet("password_encryption", "scram-sha-256", Kind::Only(&["scram-sha-256"])),
+    quiet("role", "none", Kind::Text),
     quiet("row_security", "on", Kind::Bool),
     quiet("search_path", "\"$user\", public", Kind::Names),
     reported("server_encoding", "UTF8", Kind::Fixed),
     reported("server_version", SERVER_VERSION, Kind::Fixed),
     quiet("server_version_num", "150000", Kind::Fixed),
-    reported("session_authorization", USER, Kind::Only(&[USER])),
+    reported("session_authorization", SUPERUSER_NAME, Kind::Text),
     reported("standard_conforming_strings", "on", ON),
     quiet("statement_timeout", "0", Kind::Millis),
     quiet("synchronous_commit", "on", ON),
@@ -226,6 +226,10 @@ pub struct Limit {
 #[derive(Clone, Debug)]
 pub struct Settings {
     given: BTreeMap<String, String>,
+    /// `session_user`.
+    pub session_role: Oid,
+    /// By SET ROLE.
+    pub taken_role: Option<Oid>,
     pub zone: Zone,
     pub search_path: Arc<[String]>,
     pub acks: Acks,
@@ -246,6 +250,8 @@ impl Default for Settings {
     fn default() -> Self {
         let mut settings = Self {
             given: BTreeMap::new(),
+            session_role: SUPERUSER,
+            taken_role: None,
             zone: Zone::UTC,
             search_path: Arc::new([PUBLIC.to_owned()]),
             acks: Acks::All,
@@ -282,6 +288,22 @@ impl Settings {
         };
         self.parse();
         Ok(())
+    }
+
+    /// The caller has checked that it may.
+    pub fn act_as(&mut self, catalog: &Catalog, session_role: Oid, taken_role: Option<Oid>) {
+        (self.session_role, self.taken_role) = (session_role, taken_role);
+        let shown = [
+            ("session_authorization", catalog.role_name(session_role)),
+            ("role", taken_role.map_or("none".into(), |role| catalog.role_name(role))),
+            ("is_superuser", if catalog.is_superuser(self.role()) { "on" } else { "off" }.into()),
+        ];
+        self.given.extend(shown.map(|(name, value)| (name.to_owned(), value)));
+    }
+
+    /// `current_user`.
+    pub fn role(&self) -> Oid {
+        self.taken_role.unwrap_or(self.session_role)
     }
 
     fn parse(&mut self) {

@@ -274,6 +274,7 @@ impl Session {
 
     pub(super) fn set(&mut self, name: &str, value: Option<&str>, is_local: bool) -> Result<()> {
         let (has_queried, before) = (self.txn().has_queried, self.settings.current.clone());
+        let (catalog, login) = (self.env(Arc::default())?.catalog, self.login);
         let is_mode =
             |name: &str| matches!(name, "transaction_isolation" | "transaction_read_only" | "transaction_deferrable");
         let current = Arc::make_mut(&mut self.settings.current);
@@ -281,7 +282,7 @@ impl Session {
         if let Some(mode) = name.strip_prefix("default_").filter(|mode| is_mode(mode)) {
             current.set(mode, Some(&before.show(mode)?.1), &self.initial)?;
         }
-        current.set(name, value, &self.initial)?;
+        current.set_as(&catalog, login, (name, value), &self.initial)?;
         if has_queried
             && (current.has_one_snapshot != before.has_one_snapshot || (before.is_read_only && !current.is_read_only))
         {
@@ -290,15 +291,20 @@ impl Session {
         if is_local || is_mode(name) {
             Ok(())
         } else {
-            Arc::make_mut(&mut self.settings.lasting).set(name, value, &self.initial)
+            Arc::make_mut(&mut self.settings.lasting).set_as(&catalog, login, (name, value), &self.initial)
         }
     }
 
     pub(super) fn reset_all(&mut self) -> Result<()> {
         self.forget_producer()?;
-        let mut current = super::Settings::clone(&self.initial);
+        let catalog = self.env(Arc::default())?.catalog;
+        let [mut current, lasting] = [&self.settings.current, &self.settings.lasting].map(|old| {
+            let mut new = super::Settings::clone(&self.initial);
+            new.act_as(&catalog, old.session_role, old.taken_role);
+            new
+        });
         current.keep_transaction_modes(&self.settings.current);
-        self.settings = SettingScopes { current: Arc::new(current), lasting: self.initial.clone() };
+        self.settings = SettingScopes { current: Arc::new(current), lasting: Arc::new(lasting) };
         Ok(())
     }
 

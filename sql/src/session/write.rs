@@ -11,6 +11,7 @@ use super::execute::Started;
 use super::portal::Tag;
 use super::prepare::Prepared;
 use super::{Session, TransactionStatus};
+use crate::access::Flow;
 use crate::catalog::Topic;
 use crate::dialect::{Insert, Modify};
 use crate::error::ToSql;
@@ -89,6 +90,7 @@ impl Session {
     /// For a statement that writes rows, which it does under the session's name if that has one.
     pub(super) fn rows_env(&mut self, verb: &str, params: Arc<[Param]>) -> Result<Env> {
         let env = self.write_env(verb, params)?;
+        self.txn().work.writes.quota = Some(env.quota(Flow::Produce));
         if let Some(producer) = &env.producer {
             producer.check()?;
             self.txn().work.produced.get_or_insert_with(|| Produced::new(producer.clone())).unsequenced += 1;
@@ -147,6 +149,7 @@ impl Session {
         match &insert.sequence {
             None => link.wait(plan.run(&env, &mut self.txn().work.writes, &mut outcome.written)).await?,
             Some(expr) => {
+                plan.check_access(&env)?;
                 let sequence =
                     link.wait(Box::pin(query::integer(&env, &mut self.txn().work.writes, "SEQUENCE", expr))).await?;
                 Box::pin(self.insert_in_turn(&env, &plan, sequence, &mut outcome, link)).await?

@@ -82,7 +82,8 @@ impl DeadLetters {
         let Some(Statement::Insert(insert)) = dialect::parse(&sql, env.context.max_nesting)?.statements.pop() else {
             return Err(Error::internal("an INSERT is none"));
         };
-        Ok(Self { plan: InsertPlan::new(&over(env, Rows::default()), &insert).await?, rows: RowsBuilder::default() })
+        let plan = InsertPlan::new(&over(env, Rows::default()), &insert).await?;
+        plan.check_access(env).map(|()| Self { plan, rows: RowsBuilder::default() })
     }
 
     pub fn add(

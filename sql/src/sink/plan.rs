@@ -13,7 +13,7 @@ use millrace_types::{Error, Result, SqlState};
 
 use super::dead_letter::DeadLetters;
 use crate::catalog::{Binding, ColumnRef, Group, Names, Sink, Topic};
-use crate::dialect::{self, Modify, Statement, normalize, normalize_name, select_list};
+use crate::dialect::{self, Modify, Privileges, Statement, normalize, normalize_name, select_list};
 use crate::query::{self, Env, Given, Input};
 use crate::semantics::{Binder, Relation};
 use crate::write::{EachRow, InsertPlan, Layout, ModifyPlan, Writes, Written};
@@ -138,6 +138,7 @@ impl Plan {
             return Err(SqlState::UNDEFINED_COLUMN
                 .error(format!("column \"{}\" of the dedup key was dropped", source.schema.slots[*slot].name)));
         }
+        env.catalog.require(&source, Privileges::SELECT)?;
         let mut inputs = Layout(&source).inputs(0);
         inputs.retain(|input| input.is_hidden || input.index < sink.source_slots);
         let env = &over(env, &sink.names, &source, &inputs, Rows::default());
@@ -200,6 +201,10 @@ impl Plan {
             }
             _ => Stride::Alone,
         };
+        match &action {
+            Action::Insert(plan) => plan.check_access(env)?,
+            Action::Modify(plan, _) => _ = plan.check_access(env)?,
+        }
         let dead_letters = match sink.dead_letter {
             Some(topic) => Some(DeadLetters::new(env, topic).await?),
             None => None,
@@ -210,15 +215,11 @@ impl Plan {
 
     /// Finds the errors that only the last step of planning does.
     pub async fn check(&self, env: &Env, writes: &mut Writes) -> Result<()> {
-        query::explain(
-            &over(env, &self.names, &self.source, &self.inputs, Rows::default()),
-            writes,
-            &self.query,
-            false,
-            false,
-        )
-        .await
-        .map(drop)
+        let mut env = over(env, &self.names, &self.source, &self.inputs, Rows::default());
+        if let Action::Modify(plan, _) = &self.action {
+            env = plan.check_access(&env)?.into_owned();
+        }
+        query::explain(&env, writes, &self.query, false, false).await.map(drop)
     }
 
     /// A batch holds its locks to its end, so a slow one is short.

@@ -8,6 +8,7 @@ use millrace_types::{Error, Result, SqlState};
 use super::batch::{Batch, Tally};
 use super::plan::Stride;
 use super::{Plan, amend};
+use crate::access::Flow;
 use crate::background::report_on;
 use crate::catalog::Topic;
 use crate::database::Database;
@@ -56,7 +57,8 @@ pub(super) async fn run(database: Arc<Database>, table: Arc<Topic>, is_further: 
 impl Worker {
     async fn step(&mut self) -> Result<()> {
         let group = self.table.group();
-        let env_now = || Env::of_node(&self.database, group.sink.as_ref().map_or("UTC", |sink| &sink.zone));
+        let zone = group.sink.as_ref().map_or("UTC", |sink| &sink.zone);
+        let env_now = || Env::of_node(&self.database, zone).map(|env| env.as_role(self.table.schema.owner));
         let env = env_now()?;
         if let Some(error) = &self.failure {
             let text = Some(format!("{}: {error}", error.state.0));
@@ -92,6 +94,7 @@ impl Worker {
         }
         let commit = async {
             let mut writes = env.new_writes();
+            writes.quota = Some(env.quota(Flow::Produce));
             let (tallies, failure) = Batch::apply(&env, group, &cursor.shape, &mut writes, &rows).await?;
             let ack = Ack::Before(tallies.iter().map(|(partition, tally)| (*partition, tally.next)).collect());
             let count = |partition: u32, row: &mut Progress| {

@@ -26,7 +26,9 @@ pub fn nodes(metadata: &Metadata) -> Vec<Row> {
 }
 
 pub fn transaction(catalog: &Catalog, open: &OpenTransaction) -> Option<Row> {
-    let name = |log: &LogId| Some(format!("{}/{}", catalog.label(catalog.committed.get(log.topic)?), log.partition));
+    let seen = |log: &LogId| catalog.committed.get(log.topic).filter(|topic| catalog.sees(topic));
+    let name = |log: &LogId| Some(format!("{}/{}", catalog.label(seen(log)?), log.partition));
+    (catalog.monitors() || open.logs.iter().any(|log| seen(log).is_some())).then_some(())?;
     let started_at = chrono::DateTime::from_timestamp_micros(open.started_at)?.to_rfc3339();
     Some(vec![text(open.label), Some(started_at), array(open.logs.iter().filter_map(name))])
 }

@@ -1,4 +1,4 @@
-//! The rows of the `sys` schema's views. `pg_catalog` declares their columns.
+//! The rows of the `sys` schema's views, as far as the role may see them. `pg_catalog` declares their columns.
 
 mod cluster;
 mod groups;
@@ -31,25 +31,39 @@ pub async fn rows(view: &str, env: &Env) -> Result<Vec<Row>> {
         catalog.committed = env.database.committed()?;
     }
     Ok(match view {
-        "topics" => catalog.topics().map(|topic| topic_row(&catalog, topic)).collect(),
+        "topics" => {
+            catalog.topics().filter(|topic| catalog.sees(topic)).map(|topic| topic_row(&catalog, topic)).collect()
+        }
         "nodes" => cluster::nodes(&catalog.committed.metadata),
         "transactions" => {
             engine.open_transactions().await.iter().filter_map(|open| cluster::transaction(&catalog, open)).collect()
         }
         "producers" => {
             let heads = producers::list(env).await?.into_iter();
+            let heads = heads.filter(|(_, head)| catalog.monitors() || catalog.inherits(catalog.role, head.owner));
             let own = |name: &str| env.own_sequence.filter(|_| env.producer.as_ref().is_some_and(|it| it.name == name));
             heads
-                .map(|(name, head)| vec![text(&name), text(head.epoch), text(own(&name).unwrap_or(head.next_sequence))])
+                .map(|(name, head)| {
+                    vec![
+                        text(&name),
+                        text(head.epoch),
+                        text(own(&name).unwrap_or(head.next_sequence)),
+                        text(catalog.role_name(head.owner)),
+                    ]
+                })
                 .collect()
         }
         "consumer_lag" => Box::pin(groups::lag_rows(env, &catalog)).await?,
         "sinks" => Box::pin(groups::sink_rows(env, &catalog)).await,
         "partitions" | "segments" => {
-            let (mut rows, (metadata, partitions)) = (Vec::new(), survey(env, &catalog).await?);
+            let (mut rows, (metadata, partitions)) =
+                (Vec::new(), survey(env, &catalog, |topic| catalog.sees(topic)).await?);
             for (topic, log, seen) in partitions {
                 let details = match &seen {
-                    seen if view == "partitions" => vec![cluster::partition(&metadata, log, seen.as_ref())],
+                    seen if view == "partitions" => {
+                        let schema = text(catalog.namespace_of(topic).name);
+                        vec![[cluster::partition(&metadata, log, seen.as_ref()), vec![schema]].concat()]
+                    }
                     Some(seen) => cluster::files(&env.database.history, seen),
                     None => vec![Vec::new()],
                 };
@@ -65,7 +79,7 @@ pub async fn rows(view: &str, env: &Env) -> Result<Vec<Row>> {
 /// Each topic's bytes, unless one of its partitions cannot be reached.
 pub async fn sizes(env: &Env) -> Result<HashMap<Oid, Option<i64>>> {
     let mut sizes = HashMap::new();
-    for (topic, _, view) in survey(env, &env.catalog).await?.1 {
+    for (topic, _, view) in survey(env, &env.catalog, |_| true).await?.1 {
         let size = sizes.entry(topic.oid()).or_insert(Some(0));
         *size = size.zip(view).map(|(size, view)| size + cluster::bytes(&view) as i64);
     }
@@ -75,9 +89,16 @@ pub async fn sizes(env: &Env) -> Result<HashMap<Oid, Option<i64>>> {
 /// It has no view if it cannot be reached.
 type Partition<'a> = (&'a Arc<Topic>, LogId, Option<View>);
 
-async fn survey<'a>(env: &Env, catalog: &'a Catalog) -> Result<(Arc<Metadata>, Vec<Partition<'a>>)> {
-    let (topics, logs): (Vec<_>, Vec<LogId>) =
-        catalog.topics().flat_map(|topic| topic.logs().map(move |log| (topic, log))).unzip();
+async fn survey<'a>(
+    env: &Env,
+    catalog: &'a Catalog,
+    wanted: impl Fn(&Topic) -> bool,
+) -> Result<(Arc<Metadata>, Vec<Partition<'a>>)> {
+    let (topics, logs): (Vec<_>, Vec<LogId>) = catalog
+        .topics()
+        .filter(|topic| wanted(topic))
+        .flat_map(|topic| topic.logs().map(move |log| (topic, log)))
+        .unzip();
     let (metadata, views) = match &env.pinned {
         Some(pinned) => (catalog.committed.metadata.clone(), logs.iter().map(|log| pinned.get(log).cloned()).collect()),
         None => env.database.engine.survey(&logs, env.settings.patience).await.sql()?,
@@ -112,5 +133,7 @@ fn topic_row(catalog: &Catalog, topic: &Topic) -> Row {
         interval(config.replication.replica_lag),
         text(config.replication.unclean_election),
         config.ttl.and_then(interval),
+        text(catalog.role_name(topic.schema.owner)),
+        text(catalog.namespace_of(topic).name),
     ]
 }

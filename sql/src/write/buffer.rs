@@ -15,6 +15,7 @@ use millrace_types::{Error, Result, SqlState};
 
 use super::Sent;
 use super::locks::Own;
+use crate::access::Quota;
 use crate::catalog::{Committed, Edits, Topic};
 use crate::error::ToSql;
 
@@ -70,6 +71,9 @@ pub struct Writes {
     transaction: Option<Transaction>,
     /// RETURNING wants to know where the batches go.
     pub wants_places: bool,
+    /// It is charged for the rows.
+    pub quota: Option<Quota>,
+    unpaid_bytes: usize,
 }
 
 fn batch_bytes(topic: &Topic) -> usize {
@@ -105,6 +109,8 @@ impl Writes {
             topics,
             transaction: None,
             wants_places: false,
+            quota: None,
+            unpaid_bytes: 0,
         }
     }
 
@@ -163,6 +169,7 @@ impl Writes {
 
     #[inline]
     pub fn push(&mut self, topic: &Arc<Topic>, partition: u32, record: Record<'_>) -> Placed {
+        self.unpaid_bytes += record.row.len() + record.headers.map_or(0, <[u8]>::len);
         let log = LogId { topic: topic.id, partition };
         if self.open.get(&log).is_some_and(|open| open.topic.version != topic.version) {
             self.close(log);
@@ -230,6 +237,10 @@ impl Writes {
 
     /// Keeps the buffer within its bounds. Call it between chunks of rows.
     pub async fn relieve(&mut self) -> Result<()> {
+        let bytes = std::mem::take(&mut self.unpaid_bytes);
+        if let Some(wait) = self.quota.as_ref().and_then(|quota| quota.charge(bytes)) {
+            Box::pin(wait).await?;
+        }
         if self.own.bytes > OWN_BYTES {
             return Box::pin(self.publish()).await;
         }

@@ -15,7 +15,7 @@ use super::Writes;
 use super::locks::Pace;
 use super::modify::{identities, identity};
 use crate::catalog::Topic;
-use crate::dialect::{normalize, normalize_name};
+use crate::dialect::{Privileges, normalize, normalize_name};
 use crate::error::ToSql;
 use crate::query::{self, Env, Lookup, Repeatable, Results};
 use crate::semantics::{Binder, Relation};
@@ -93,6 +93,7 @@ pub async fn run(env: &Env, writes: &mut Writes, query: &Query) -> Result<Result
         && let Some(keys) = lookup.keys.keys(env, &lookup.topic)?
         && lookup.limit.is_none_or(|limit| limit >= keys.len() as u64)
     {
+        env.catalog.require(&lookup.topic, Privileges::UPDATE)?;
         if lookup.wants_places() {
             writes.publish().await?;
         }
@@ -136,6 +137,7 @@ async fn run_planned(
         return query::run(env, writes, &query, &[]).await;
     }
     let (topic, name) = target(env, &query, of)?;
+    env.catalog.require(&topic, Privileges::UPDATE)?;
     let (offset, limit) = take_limits(env, writes, &mut query).await?;
     if let SetExpr::Select(select) = &mut *query.body {
         let hidden = |expr| SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', "") };

@@ -9,9 +9,9 @@ use millrace_types::{CastKind, Column, Error, Result, Scalar, SqlState, Type};
 use super::constraints::{check_assignable, put_assigned};
 use super::{Conflict, Layout, Producer, Writes, Written};
 use crate::catalog::{ColumnRef, Generated, Topic};
-use crate::dialect::{Insert, Overriding, is_default};
+use crate::dialect::{Insert, Overriding, Privileges, is_default};
 use crate::producers::Digest;
-use crate::query::{self, Env, RowExprs};
+use crate::query::{self, Env, Input, RowExprs};
 use crate::semantics::Operand;
 use crate::session::Settings;
 
@@ -53,6 +53,7 @@ pub struct InsertPlan {
     source: Source,
     conflict: Conflict,
     returning: Option<RowExprs>,
+    needs: Privileges,
     settings: Arc<Settings>,
 }
 
@@ -112,13 +113,25 @@ impl InsertPlan {
                 None => _ = query::describe_exprs(env, &[expr], &[Scalar::Int8.into()]).await?,
             }
         }
+        let mut needs = Privileges::INSERT;
+        needs.set(Privileges::UPDATE, matches!(conflict, Conflict::Update(_)));
+        // A producer may learn where its own rows went.
+        let is_place = |input: &Input| {
+            [ColumnRef::Partition, ColumnRef::Offset, ColumnRef::Timestamp]
+                .iter()
+                .any(|it| Layout(&topic).index_of(*it) == input.index)
+                && !topic.is_table()
+        };
+        let returns_rows = returning.iter().flat_map(|it| &it.used).any(|input| !is_place(input));
+        let names_key = insert.on_conflict.as_ref().is_some_and(|clause| clause.target.is_some());
+        needs.set(Privileges::SELECT, returns_rows || names_key || needs.contains(Privileges::UPDATE));
         let mut producer = Producer::new(env, topic, &targets, may_omit)?;
         match insert.overriding {
             None => source.check_identities(&producer.topic, &targets)?,
             Some(Overriding::User) => producer.ignore_given_identities(),
             Some(Overriding::System) => {}
         }
-        Ok(Self { producer, source, conflict, returning, settings: env.settings.clone() })
+        Ok(Self { producer, source, conflict, returning, needs, settings: env.settings.clone() })
     }
 
     fn cells(env: &Env, rows: &[&[Expr]], columns: &[Column]) -> Result<Vec<Vec<Cell>>> {
@@ -184,7 +197,12 @@ impl InsertPlan {
             .unzip()
     }
 
+    pub fn check_access(&self, env: &Env) -> Result<()> {
+        env.catalog.require(self.topic(), self.needs)
+    }
+
     pub async fn run(&self, env: &Env, writes: &mut Writes, written: &mut Written) -> Result<()> {
+        self.check_access(env)?;
         let is_one_row = matches!(&self.source, Source::Values(rows) if rows.len() == 1);
         if matches!(self.conflict, Conflict::Update(_)) && !is_one_row && !written.is_many_statements {
             written.first_batch = Some(writes.close_all());

@@ -1,6 +1,7 @@
 //! UPDATE and DELETE, as Postgres runs them under Read Committed: rows are chosen under the statement's snapshot, and
 //! then locked. One that has changed meanwhile is chosen, and its new values worked out, once more.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use super::locks::Pace;
 use super::table::Table;
 use super::{Layout, Producer, Writes, Written};
 use crate::catalog::Topic;
-use crate::dialect::{Modify, Name, select_where};
+use crate::dialect::{Modify, Name, Privileges, select_where};
 use crate::query::{self, Env, Input, KeyFilter, Repeatable, RowExprs};
 use crate::scan::Located;
 use crate::semantics::Binder;
@@ -43,6 +44,7 @@ pub struct ModifyPlan {
     /// The columns of other relations that RETURNING may read.
     others: Vec<Expr>,
     returning: Option<RowExprs>,
+    needs: Privileges,
     settings: Arc<Settings>,
 }
 
@@ -92,6 +94,7 @@ impl ModifyPlan {
             (false, _) if !topic.is_table() => ("update", "Insert a new row, or use a table with a primary key."),
             _ => return Self::of(env, topic, modify).await,
         };
+        env.catalog.require(&topic, if verb == "update" { Privileges::UPDATE } else { Privileges::DELETE })?;
         let message = format!("cannot {verb} topic \"{}\": its rows never change", topic.name);
         Err(SqlState::WRONG_OBJECT_TYPE.error(message).with_hint(hint))
     }
@@ -106,6 +109,8 @@ impl ModifyPlan {
         let written =
             env.catalog.binding(&modify.relation).filter(|it| it.name.schema.is_some() || modify.with.is_none());
         let relation = written.map_or_else(|| env.catalog.full_name(&topic), |binding| binding.name.clone());
+        let mut needs = if modify.assignments.is_empty() { Privileges::DELETE } else { Privileges::UPDATE };
+        needs.set(Privileges::SELECT, modify.reads_rows());
         let mut plan = Self {
             relation,
             producer,
@@ -113,6 +118,7 @@ impl ModifyPlan {
             by_key,
             others: Vec::new(),
             returning: None,
+            needs,
             settings: env.settings.clone(),
         };
         let mut relations = Vec::new();
@@ -173,7 +179,18 @@ impl ModifyPlan {
             && Arc::ptr_eq(&self.settings, &env.settings)
     }
 
+    /// Gives what its query runs in. That reads the key of each row, even for a role that may not.
+    pub fn check_access<'a>(&self, env: &'a Env) -> Result<Cow<'a, Env>> {
+        env.catalog.require(self.topic(), self.needs)?;
+        Ok(if self.needs.contains(Privileges::SELECT) {
+            Cow::Borrowed(env)
+        } else {
+            Cow::Owned(env.reading_anything())
+        })
+    }
+
     pub async fn run(&self, env: &Env, writes: &mut Writes, modify: &Modify, written: &mut Written) -> Result<()> {
+        let env = &*self.check_access(env)?;
         let mut table = Table { env, producer: &self.producer, writes, written };
         match &self.by_key {
             Some(by_key) if let Some(keys) = by_key.keys.keys(env, self.topic())? => {

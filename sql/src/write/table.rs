@@ -86,8 +86,8 @@ impl<'a> Table<'a> {
         let name = schema.unique.as_deref().unwrap_or_default();
         let error =
             SqlState::UNIQUE_VIOLATION.error(format!("duplicate key value violates unique constraint \"{name}\""));
-        error
-            .with_detail(format!("Key ({names})=({values}) already exists."))
+        let may_see = self.env.catalog.has_any(self.topic(), crate::dialect::Privileges::SELECT);
+        (if may_see { error.with_detail(format!("Key ({names})=({values}) already exists.")) } else { error })
             .with_violated(self.env.catalog.violated(self.topic(), name))
     }
 

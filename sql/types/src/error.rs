@@ -10,10 +10,13 @@ pub struct SqlState(pub &'static str);
 impl SqlState {
     pub const SUCCESS: Self = Self("00000");
     pub const WARNING: Self = Self("01000");
+    pub const PRIVILEGE_NOT_REVOKED: Self = Self("01006");
+    pub const PRIVILEGE_NOT_GRANTED: Self = Self("01007");
     pub const CONNECTION_FAILURE: Self = Self("08006");
     pub const OUTCOME_UNKNOWN: Self = Self("08007");
     pub const PROTOCOL_VIOLATION: Self = Self("08P01");
     pub const FEATURE_NOT_SUPPORTED: Self = Self("0A000");
+    pub const INVALID_GRANT: Self = Self("0LP01");
     pub const CARDINALITY_VIOLATION: Self = Self("21000");
     pub const DATA_EXCEPTION: Self = Self("22000");
     pub const STRING_TOO_LONG: Self = Self("22001");
@@ -53,6 +56,7 @@ impl SqlState {
     pub const TRANSACTION_TIMEOUT: Self = Self("25P04");
     pub const INVALID_STATEMENT_NAME: Self = Self("26000");
     pub const INVALID_AUTHORIZATION: Self = Self("28000");
+    pub const INVALID_PASSWORD: Self = Self("28P01");
     pub const DEPENDENT_OBJECTS: Self = Self("2BP01");
     pub const INVALID_CURSOR_NAME: Self = Self("34000");
     pub const INVALID_SAVEPOINT: Self = Self("3B001");
@@ -96,6 +100,7 @@ impl SqlState {
     pub const TOO_COMPLEX: Self = Self("54001");
     pub const TOO_MANY_COLUMNS: Self = Self("54011");
     pub const WRONG_STATE: Self = Self("55000");
+    pub const OBJECT_IN_USE: Self = Self("55006");
     pub const CANNOT_CHANGE_SETTING: Self = Self("55P02");
     pub const LOCK_NOT_AVAILABLE: Self = Self("55P03");
     pub const QUERY_CANCELED: Self = Self("57014");

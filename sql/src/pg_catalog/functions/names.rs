@@ -8,7 +8,7 @@ use crate::dialect::{Name, parse_name, parse_type};
 use crate::pg_catalog::model::Model;
 use crate::pg_catalog::routines::Routine;
 use crate::pg_catalog::types::{self, COLLATIONS, PSEUDO, format_type};
-use crate::pg_catalog::{OWNER, OWNER_OID, quote_ident, reg};
+use crate::pg_catalog::{quote_ident, reg};
 
 /// Each type's two casts, and the function that gives NULL for a name that means nothing.
 macro_rules! signatures {
@@ -94,7 +94,7 @@ fn value(model: &Model, kind: Reg, oid: u32) -> Raw {
         }),
         Reg::Procedure => model.routine(oid).map(Routine::signature),
         Reg::Namespace => model.namespace(oid).map(|namespace| quote_ident(&namespace.name).into()),
-        Reg::Role => (oid == OWNER_OID).then(|| OWNER.into()),
+        Reg::Role => model.env.catalog.role(oid).map(|role| quote_ident(role.name).into()),
     };
     reg(oid, name.as_deref())
 }
@@ -115,9 +115,8 @@ fn bare_name(text: &str) -> Result<String> {
     name(text).and_then(|name| name.schema.is_none().then_some(name.name).ok_or_else(invalid_name))
 }
 
-pub fn role(name: &str) -> Result<u32> {
-    let missing = || SqlState::UNDEFINED_OBJECT.error(format!("role \"{name}\" does not exist"));
-    (name == OWNER).then_some(OWNER_OID).ok_or_else(missing)
+pub fn role(model: &Model, name: &str) -> Result<u32> {
+    Ok(model.env.catalog.role_named(name)?.oid)
 }
 
 pub fn look_up(model: &Model, kind: Reg, text: &str) -> Result<u32> {
@@ -132,7 +131,7 @@ pub fn look_up(model: &Model, kind: Reg, text: &str) -> Result<u32> {
             function_named(model, name, Some(&types.collect::<Result<Vec<_>>>()?), text)
         }
         Reg::Namespace => Ok(model.namespace_named(&bare_name(text)?)?.oid),
-        Reg::Role => role(&bare_name(text)?),
+        Reg::Role => role(model, &bare_name(text)?),
     }
 }
 

@@ -10,7 +10,6 @@ use crate::dialect::PG_TEMP;
 use crate::peers::Question;
 use crate::pg_catalog::model::Model;
 use crate::pg_catalog::server::TABLESPACE;
-use crate::pg_catalog::{OWNER, OWNER_OID};
 use crate::session::{SERVER_VERSION, Severity};
 
 /// By their numbers.
@@ -26,10 +25,10 @@ pub fn add(shelf: &mut Shelf<'_>) {
     shelf.add_each(&["current_database() -> name", "current_catalog() -> name"], |model, _| {
         Ok(model.env.identity.database.clone())
     });
-    shelf.add_each(
-        &["current_user() -> name", "session_user() -> name", "current_role() -> name", "user() -> name"],
-        |model, _| Ok(model.env.identity.user.clone()),
-    );
+    shelf.add_each(&["current_user() -> name", "current_role() -> name", "user() -> name"], |model, _| {
+        Ok(model.env.catalog.role_name(model.env.catalog.role))
+    });
+    shelf.add("session_user() -> name", |model, _| Ok(model.env.catalog.role_name(model.env.settings.session_role)));
     shelf.add("current_schema() -> name", |model, _| {
         Ok(model.env.catalog.path(false).next().map(|namespace| namespace.name.to_owned()))
     });
@@ -52,9 +51,7 @@ pub fn add(shelf: &mut Shelf<'_>) {
         let (catalog, oid) = (&model.env.catalog, oid(call, 0)?);
         Ok(model.namespace(oid).is_none() && catalog.namespaces().any(|it| it.oid == oid))
     });
-    shelf.add("pg_get_userbyid(oid) -> name", |_, call| {
-        oid(call, 0).map(|oid| if oid == OWNER_OID { OWNER.into() } else { format!("unknown (OID={oid})") })
-    });
+    shelf.add("pg_get_userbyid(oid) -> name", |model, call| Ok(model.env.catalog.role_name(oid(call, 0)?)));
     shelf.add("pg_postmaster_start_time() -> timestamptz", |model, _| {
         Ok(timestamp_from_unix(model.env.database.started_at))
     });
@@ -89,9 +86,10 @@ pub fn wait<T>(work: impl Future<Output = T>) -> T {
 }
 
 /// Reaches a session on any node.
-fn signal(model: &Model, call: &Call<'_>, question: fn(i32) -> Question) -> Result<bool> {
+fn signal(model: &Model, call: &Call<'_>, question: fn(i32, u32) -> Question) -> Result<bool> {
     let (env, pid) = (&model.env, call.int(0)?);
-    let is_found = i32::try_from(pid).map_or(Ok(false), |pid| wait(env.database.ask_peers(question(pid))))?;
+    let is_found =
+        i32::try_from(pid).map_or(Ok(false), |pid| wait(env.database.ask_peers(question(pid, env.catalog.role))))?;
     if !is_found {
         env.notices.push(Severity::Warning, SqlState::WARNING.error(format!("PID {pid} is not a Millrace session")));
     }
