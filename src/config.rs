@@ -1,21 +1,23 @@
 //! A node's settings. Each is a flag, a `MILLRACE_*` variable and a key of the config file, in that order of rank.
 
+mod security;
+
 use std::collections::BTreeMap;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Command};
 use millrace_engine::NodeId;
+use millrace_engine::rpc::tcp::loopback;
 use millrace_sql::Limits;
+use security::peer_address;
+pub use security::{Security, server_name};
 
 use crate::Fatal;
 use crate::wire::PIDS_PER_NODE;
 
 const MAX_NODE_ID: NodeId = 2000;
 const PREFIX: &str = "MILLRACE_";
-
-/// Going on without these would leave a node open against its operator's word.
-const REFUSED_VARIABLES: [&str; 1] = ["MILLRACE_PASSWORD"];
 
 #[derive(Args, Clone, Debug)]
 pub struct Config {
@@ -26,14 +28,17 @@ pub struct Config {
     #[arg(long, env = "MILLRACE_DATA", value_name = "DIR", default_value = "millrace-data")]
     pub data: PathBuf,
     /// The address for Postgres clients
-    #[arg(long, env = "MILLRACE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5492", value_parser = loopback)]
+    #[arg(long, env = "MILLRACE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5492", value_parser = listen_address)]
     pub listen: SocketAddr,
     /// The address for /metrics, /healthz and /readyz
-    #[arg(long, env = "MILLRACE_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5493", value_parser = loopback)]
+    #[arg(long, env = "MILLRACE_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5493", value_parser = listen_address)]
     pub http: SocketAddr,
     /// The address for other nodes
-    #[arg(long, env = "MILLRACE_PEER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5494", value_parser = loopback)]
+    #[arg(long, env = "MILLRACE_PEER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5494", value_parser = listen_address)]
     pub peer_listen: SocketAddr,
+    /// Where other nodes dial this one, as HOST:PORT [default: --peer-listen; for 0.0.0.0, its place in --controllers]
+    #[arg(long, env = "MILLRACE_PEER_ADVERTISE", value_name = "ADDR", value_parser = peer_address)]
+    pub peer_advertise: Option<String>,
     /// This node's number, fixed at its first start
     #[arg(long, env = "MILLRACE_NODE_ID", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_NODE_ID)))]
     pub node_id: NodeId,
@@ -70,18 +75,12 @@ pub struct Config {
     /// How each line of the log is written
     #[arg(long, env = "MILLRACE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: crate::logging::Format,
+    #[command(flatten)]
+    pub security: Security,
 }
 
-fn loopback(text: &str) -> Result<SocketAddr, String> {
-    let address = text.parse().ok().or_else(|| {
-        text.strip_prefix("localhost:")
-            .and_then(|port| ("127.0.0.1", port.parse().ok()?).to_socket_addrs().ok()?.next())
-    });
-    match address {
-        Some(address) if address.ip().is_loopback() => Ok(address),
-        Some(_) => Err("a node has no passwords, so it listens on loopback only".into()),
-        None => Err("expected an address and a port, such as 127.0.0.1:5492".into()),
-    }
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().ok().or_else(|| loopback(text)).ok_or("expected an address and a port, such as 127.0.0.1:5492")
 }
 
 fn controllers(list: &str) -> Result<BTreeMap<NodeId, String>, String> {
@@ -90,10 +89,10 @@ fn controllers(list: &str) -> Result<BTreeMap<NodeId, String>, String> {
         let (id, address) = item.split_once('=').ok_or("expected a list such as 1=127.0.0.1:5494,2=127.0.0.1:5594")?;
         let id = id.trim().parse().ok().filter(|id| (1..=MAX_NODE_ID).contains(id));
         let (id, address) =
-            (id.ok_or(format!("a node's number is from 1 to {MAX_NODE_ID}"))?, loopback(address.trim())?);
-        if controllers.values().any(|known| *known == address.to_string())
-            || controllers.insert(id, address.to_string()).is_some()
-        {
+            (id.ok_or(format!("a node's number is from 1 to {MAX_NODE_ID}"))?, peer_address(address.trim())?);
+        let is_same =
+            |known: &String| *known == address || loopback(known).is_some_and(|it| Some(it) == loopback(&address));
+        if controllers.values().any(is_same) || controllers.insert(id, address).is_some() {
             return Err(format!("{item} repeats a number or an address"));
         }
     }
@@ -130,7 +129,8 @@ pub fn with_file(mut command: Command, path: &Path) -> Result<Command, Fatal> {
         let value: &'static str = match value {
             toml::Value::String(text) => text.leak(),
             toml::Value::Integer(number) => number.to_string().leak(),
-            _ => return Err(fault(format!("\"{key}\" takes a string or a whole number")).into()),
+            toml::Value::Boolean(is_on) => is_on.to_string().leak(),
+            _ => return Err(fault(format!("\"{key}\" takes a string, a whole number, true or false")).into()),
         };
         let alone = Command::new("").arg(flag.clone().env(None));
         if let Err(error) = alone.try_get_matches_from(["", &format!("--{}={value}", id.replace('_', "-"))]) {
@@ -149,18 +149,14 @@ pub fn first_line(error: &clap::Error) -> String {
 }
 
 /// Speaks up about `MILLRACE_*` variables that no flag of `command` reads.
-pub fn check_environment(command: &Command) -> Result<(), Fatal> {
+pub fn check_environment(command: &Command) {
     let is_read = |name: &str| command.get_arguments().any(|flag| flag.get_env().is_some_and(|known| known == name));
     for name in std::env::vars_os()
         .filter_map(|(name, _)| name.into_string().ok())
         .filter(|name| name.starts_with(PREFIX) && !is_read(name))
     {
-        if REFUSED_VARIABLES.contains(&name.as_str()) {
-            return Err(format!("{name} is set, but this release has no such setting").into());
-        }
         tracing::warn!(name, "a variable is not a setting");
     }
-    Ok(())
 }
 
 impl Config {

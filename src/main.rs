@@ -2,9 +2,13 @@
 
 mod cli;
 mod config;
+mod gate;
 mod http;
+mod lobby;
 mod logging;
 mod node;
+mod peers;
+mod tls;
 mod wire;
 
 use std::process::ExitCode;

@@ -5,9 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_engine::SystemRuntime;
 use millrace_engine::disk::OsDisk;
-use millrace_engine::rpc::tcp::{self, Tcp};
-use millrace_engine::{Engine, SystemRuntime};
 use millrace_sql::{Database, HistoryLocation, Options, STACK_BYTES};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
@@ -15,7 +14,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
 use crate::config::Config;
-use crate::{Fatal, http, wire};
+use crate::gate::Gate;
+use crate::tls::Tls;
+use crate::{Fatal, http, peers, wire};
 
 const BACKLOG: u32 = 4096;
 const ENTRIES_PER_SNAPSHOT: u64 = 512;
@@ -41,15 +42,17 @@ fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener, Fatal> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
+        // Connections inherit it, and so one whose machine has vanished ends in time.
+        socket.set_keepalive(true)?;
         socket.bind(address)?;
         socket.listen(BACKLOG)
     };
     listen().map_err(|error| format!("cannot listen on {address} (--{flag}): {error}").into())
 }
 
-fn open(config: &Config, peer_address: SocketAddr) -> Result<Arc<Database>, Fatal> {
+fn open(config: &Config, peer_address: String, tls: Arc<Tls>) -> Result<Arc<Database>, Fatal> {
     let (disk, directory) = (Arc::new(OsDisk), std::path::absolute(&config.data)?);
-    let controllers = config.controllers.clone().unwrap_or_else(|| [(config.node_id, peer_address.to_string())].into());
+    let controllers = config.controllers.clone().unwrap_or_else(|| [(config.node_id, peer_address.clone())].into());
     let is_alone = controllers.keys().eq([&config.node_id]);
     let history = config.history.clone().or_else(|| is_alone.then(|| directory.join("history")));
     let history = history.map(std::path::absolute).transpose()?;
@@ -58,11 +61,11 @@ fn open(config: &Config, peer_address: SocketAddr) -> Result<Arc<Database>, Fata
         spill_directory: directory.join("spill"),
         engine: millrace_engine::Options {
             disk,
-            network: Arc::new(Tcp::default()),
+            network: Arc::new(peers::network(tls)),
             runtime: Arc::new(SystemRuntime::default()),
             directory,
             node_id: config.node_id,
-            address: peer_address.to_string(),
+            address: peer_address,
             zone: config.zone.clone(),
             controllers,
             entries_per_snapshot: ENTRIES_PER_SNAPSHOT,
@@ -72,17 +75,13 @@ fn open(config: &Config, peer_address: SocketAddr) -> Result<Arc<Database>, Fata
     Ok(Database::open(options)?)
 }
 
-async fn serve_peers(engine: Arc<Engine>, listener: TcpListener) {
-    loop {
-        let served = tcp::serve(engine.clone(), wire::accept(&listener).await);
-        tokio::spawn(async { served.await.inspect_err(|error| tracing::debug!("a peer's connection ended: {error}")) });
-    }
-}
-
-/// Returns only if the node cannot be part of its cluster.
-async fn take_part(database: &Arc<Database>, joined: &Notify) -> Fatal {
+/// Returns only if the node cannot be part of its cluster, or may not serve clients.
+async fn take_part(database: &Arc<Database>, config: &Config, gate: &Gate, joined: &Notify) -> Fatal {
     if let Err(error) = database.join().await {
         return error.into();
+    }
+    if let Err(error) = gate.open(database, config).await {
+        return error;
     }
     database.start_background_work();
     joined.notify_one();
@@ -90,18 +89,24 @@ async fn take_part(database: &Arc<Database>, joined: &Notify) -> Fatal {
 }
 
 async fn run(config: Config) -> Result<(), Fatal> {
+    config.check()?;
+    let dialled_at = config.as_controller().unwrap_or_else(|| config.advertised(config.peer_listen));
+    let (tls, gate) = (Tls::load(&config.security, dialled_at)?, Gate::new(&config));
+    // With nothing to reload, the signal ends the process as it ends any.
+    if tls.clients().is_some() || tls.peers().is_some() {
+        tokio::spawn(tls.clone().reload_on(signal(SignalKind::hangup())?));
+    }
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Past a limit on file size, a write should fail and not end the process.
     let _file_too_big = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    let (clients, web, peers) =
+    let (clients, web, nodes) =
         (bind("listen", config.listen)?, bind("http", config.http)?, bind("peer-listen", config.peer_listen)?);
-    let (database, joined) = (open(&config, peers.local_addr()?)?, Notify::new());
-    tokio::spawn(serve_peers(database.engine.clone(), peers));
-    let web_address = web.local_addr()?;
+    let (database, joined) = (open(&config, config.advertised(nodes.local_addr()?), tls.clone())?, Notify::new());
+    tokio::spawn(peers::serve(database.engine.clone(), tls.clone(), nodes));
+    let server = wire::Server::new(database.clone(), &config, tls.clone(), gate.clone());
+    let web_url = format!("{}://{}", if config.security.http_tls { "https" } else { "http" }, web.local_addr()?);
     // It answers while the node joins and while it stops.
-    let routes = http::routes(database.clone(), &config).into_make_service_with_connect_info::<http::Peer>();
-    tokio::spawn(axum::serve(web, routes).into_future());
-    let server = wire::Server::new(database.clone(), &config);
+    tokio::spawn(http::serve(web, http::routes(database.clone(), &config), &config, tls, gate.clone()));
     let serve_clients = async {
         if tokio::time::timeout(JOIN_WAIT, joined.notified()).await.is_err() {
             tracing::warn!("this node has not joined its cluster yet, and statements will wait until it has");
@@ -111,7 +116,7 @@ async fn run(config: Config) -> Result<(), Fatal> {
         // Nobody may be reading, and that is no reason to stop.
         let _ = writeln!(
             std::io::stdout(),
-            "Millrace {version} is ready, with its data in {data} and its health at http://{web_address}/healthz\n\
+            "Millrace {version} is ready, with its data in {data} and its health at {web_url}/healthz\n\
              psql postgres://millrace@{client_address}/millrace"
         );
         server.clone().serve(clients).await;
@@ -119,7 +124,7 @@ async fn run(config: Config) -> Result<(), Fatal> {
     };
     let result = tokio::select! {
         result = serve_clients => result.map_err(Fatal::from),
-        error = take_part(&database, &joined) => Err(error),
+        error = take_part(&database, &config, &gate, &joined) => Err(error),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use crate::node::{Node, millrace};
 use crate::wire::query;
 
-fn refusal(command: &mut Command) -> String {
+pub fn refusal(command: &mut Command) -> String {
     let output = command.output().unwrap();
     let line = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.code() == Some(1) && line.lines().count() == 1, "{line}");
@@ -29,7 +29,6 @@ fn each_reason_not_to_start_gets_one_line() {
     refused(&["--history", &history], "another cluster's history");
     refused(&["--node-id", "2"], "belongs to node 1");
     refused(&["--data", "."], "not a Millrace data directory");
-    refused(&["--listen", "0.0.0.0:0"], "loopback");
     refused(&["--history", "s3://bucket"], "file://");
     refused(&["--colour"], "--colour");
     for (text, expected) in [
@@ -40,7 +39,6 @@ fn each_reason_not_to_start_gets_one_line() {
         std::fs::write(other.scratch.path().join("config.toml"), text).unwrap();
         refused(&["serve", "--config", "config.toml"], expected);
     }
-    assert!(refusal(other.command().env("MILLRACE_PASSWORD", "secret")).contains("MILLRACE_PASSWORD"));
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod monitoring;
 mod node;
 mod objects;
 mod protocol;
+mod security;
 mod sql;
 mod tables;
 mod wire;

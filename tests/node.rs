@@ -63,7 +63,7 @@ impl Node {
             BufReader::new(process.stdout.take().unwrap()).lines().take(2).map(Result::unwrap).collect();
         assert_eq!(lines.len(), 2, "the node did not start: {}", self.log());
         let between = |line: &str, start: &str| line.split(start).nth(1).unwrap().split('/').next().unwrap().to_owned();
-        (self.http, self.address) = (between(&lines[0], "http://"), between(&lines[1], "psql postgres://millrace@"));
+        (self.http, self.address) = (between(&lines[0], "://"), between(&lines[1], "psql postgres://millrace@"));
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {

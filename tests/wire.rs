@@ -34,8 +34,8 @@ pub fn startup(parameters: &str) -> Vec<u8> {
     message("", &[&[0, 3, 0, 0], parameters.as_bytes(), &[0]].concat())
 }
 
-pub struct Wire {
-    stream: BufReader<TcpStream>,
+pub struct Wire<S = TcpStream> {
+    stream: BufReader<S>,
     /// The replies of the last exchange.
     pub replies: Vec<(char, Vec<u8>)>,
     key: Vec<u8>,
@@ -46,7 +46,7 @@ impl Wire {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         stream.set_nodelay(true).unwrap();
-        Self { stream: BufReader::new(stream), replies: Vec::new(), key: Vec::new() }
+        Self::over(stream)
     }
 
     pub fn connect(address: &str) -> Self {
@@ -56,8 +56,20 @@ impl Wire {
         wire
     }
 
+    /// Returns once the server has taken the request.
+    pub fn cancel(&self) {
+        let mut other = Self::open(&self.stream.get_ref().peer_addr().unwrap().to_string());
+        assert_eq!(other.exchange(&message("", &[&80_877_102u32.to_be_bytes(), &self.key[..]].concat())), "");
+    }
+}
+
+impl<S: Read + Write> Wire<S> {
+    pub fn over(stream: S) -> Self {
+        Self { stream: BufReader::new(stream), replies: Vec::new(), key: Vec::new() }
+    }
+
     pub fn send(&mut self, data: &[u8]) {
-        self.stream.get_mut().write_all(data).unwrap();
+        self.stream.get_mut().write_all(data).and_then(|()| self.stream.get_mut().flush()).unwrap();
     }
 
     /// The kinds of the replies up to `last` or the end of the stream, without ParameterStatus. An error or a notice
@@ -113,12 +125,6 @@ impl Wire {
     pub fn copy_out(&mut self, sql: &str) -> Vec<u8> {
         assert!(self.sql(sql).ends_with("cCZ"), "{sql}");
         self.bodies('d').concat()
-    }
-
-    /// Returns once the server has taken the request.
-    pub fn cancel(&self) {
-        let mut other = Self::open(&self.stream.get_ref().peer_addr().unwrap().to_string());
-        assert_eq!(other.exchange(&message("", &[&80_877_102u32.to_be_bytes(), &self.key[..]].concat())), "");
     }
 }
 

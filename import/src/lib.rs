@@ -7,6 +7,7 @@
 //! A value is stored as it was written, or the report says what became of it. Where the file allows two readings, the
 //! import stops and names the flag that chooses.
 
+mod connect;
 mod convert;
 mod error;
 mod infer;
@@ -22,6 +23,7 @@ mod spelling;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::io::Write;
 

@@ -14,14 +14,14 @@ const LAYOUT: &str = "Reading the file";
 const VALUES: &str = "Reading values";
 const COLUMNS: &str = "Columns";
 
-#[derive(Args, Debug)]
+#[derive(Args)]
 pub struct Options {
     /// CSV, TSV, JSON Lines, a JSON array or Parquet, gzipped or not; - is standard input
     pub(crate) file: PathBuf,
     /// The topic or table, as NAME or SCHEMA.NAME; it is created if it is missing
     #[arg(long, value_name = "NAME")]
     pub(crate) topic: String,
-    /// The server
+    /// The server, as psql takes it. PGPASSWORD gives the password
     #[arg(long, default_value = "postgres://millrace@127.0.0.1:5492/millrace")]
     pub(crate) url: String,
     /// Read and convert every row, but store nothing

@@ -1,20 +1,17 @@
 //! The connection, and the one transaction that creates and fills the topic.
 
 use std::pin::pin;
-use std::time::Duration;
 
 use futures::SinkExt;
 use millrace_types::copy::CopyFormat;
 use millrace_types::time::Zone;
 use millrace_types::{Column, Scalar, Type};
+use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Config, NoTls};
 
 use crate::error::{Error, Result};
 use crate::names::{quoted, topic_spellings};
 use crate::rows::Rows;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Server(Client);
 
@@ -50,20 +47,7 @@ impl From<tokio_postgres::Error> for Failure {
 
 impl Server {
     pub async fn connect(url: &str) -> Result<Self> {
-        let mut config: Config = url.parse().map_err(|error| Error::from(error).at("--url"))?;
-        if config.get_user().is_none() {
-            config.user("millrace");
-        }
-        let hint = "Start one with `millrace`, or give its address with --url.";
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT, config.connect(NoTls)).await;
-        let (client, connection) = match connected {
-            Ok(Ok(connected)) => connected,
-            Ok(Err(error)) if error.code().is_some() => return Err(error.into()),
-            Ok(Err(error)) => return Err(Error::from(error).with_hint(hint)),
-            Err(_) => return Err(Error::new("the server does not answer").with_hint(hint)),
-        };
-        tokio::spawn(connection);
-        Ok(Self(client))
+        crate::connect::connect(url).await.map(Self)
     }
 
     pub async fn zone(&self) -> Result<Zone> {

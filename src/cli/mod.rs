@@ -45,7 +45,8 @@ fn parse(command: Command) -> Result<Action, Fatal> {
 fn serve(config: Config) -> Result<(), Fatal> {
     let format = config.log_format;
     logging::start(config.log_level, format);
-    match config::check_environment(&Cli::command()).and_then(|()| node::serve(config)) {
+    config::check_environment(&Cli::command());
+    match node::serve(config) {
         Err(error) if format == logging::Format::Json => {
             tracing::error!(%error, "this node cannot go on");
             std::process::exit(1)

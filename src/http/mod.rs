@@ -9,7 +9,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
-pub use listener::Peer;
+pub use listener::{Peer, serve};
 use millrace_sql::Database;
 
 use crate::config::Config;

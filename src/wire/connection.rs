@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use millrace_sql::{Client, Interrupt, Reply, Session, Severity, TransactionStatus};
 use millrace_types::{Error, Result, SqlState};
 use pgwire::messages::extendedquery::{BindComplete, CloseComplete, ParseComplete};
@@ -13,8 +14,8 @@ use tokio::time::{sleep_until, timeout};
 use super::frontend::{Fields, violation};
 use super::socket::{Frame, Socket};
 use super::{Server, startup};
+use crate::lobby::Place;
 
-const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
 const ENDS_SESSION: [SqlState; 4] = [
@@ -24,30 +25,37 @@ const ENDS_SESSION: [SqlState; 4] = [
     SqlState::TRANSACTION_TIMEOUT,
 ];
 
-pub async fn serve(server: Arc<Server>, stream: TcpStream) {
-    if let Err(error) = stream.set_nodelay(true) {
-        tracing::debug!("replies may be delayed: {error}");
-    }
+pub async fn serve(server: Arc<Server>, stream: TcpStream, place: Place) {
     server.database.meters.note_connection();
     let mut socket = Socket::new(stream, server.config.max_message_bytes);
-    let begun =
-        server.stopping.run_until_cancelled(timeout(STARTUP_TIMEOUT, startup::begin(&server, &mut socket))).await;
-    let result = match begun.and_then(|begun| begun.ok()?.transpose()) {
-        Some(Ok((session, registration))) => {
+    // In a box, so that a session does not keep the memory of its handshake.
+    match server.stopping.run_until_cancelled(Box::pin(startup::begin(&server, &mut socket, &place))).await {
+        Some(Ok(Some((session, registration)))) => {
+            drop(place);
             let interrupt = &registration.interrupt;
             let mut connection = Connection { socket: &mut socket, session, interrupt, is_skipping: false };
-            connection.run().await.inspect_err(|error| connection.session.note_error(error))
+            let result = connection.run().await.inspect_err(|error| connection.session.note_error(error));
+            drop(connection);
+            drop(registration);
+            if let Err(error) = result {
+                end_with(&error, &mut socket).await;
+            }
         }
         Some(Err(error)) => {
             server.database.meters.note_refusal(&error);
-            Err(error)
+            let mut farewell = std::pin::pin!(end_with(&error, &mut socket));
+            // One that has lost its place is told so, if that takes no waiting.
+            if farewell.as_mut().now_or_never().is_none() {
+                place.hold(farewell).await;
+            }
         }
-        None => Ok(()),
-    };
-    if let Err(error) = result
-        && error.state != SqlState::CONNECTION_FAILURE
-        && socket.send(Reply::Report(Severity::Fatal, &error)).is_ok()
-    {
+        // A client that has sent a cancel request waits for a clean end.
+        Some(Ok(None)) | None => drop(socket.close().now_or_never()),
+    }
+}
+
+async fn end_with(error: &Error, socket: &mut Socket) {
+    if error.state != SqlState::CONNECTION_FAILURE && socket.send(Reply::Report(Severity::Fatal, error)).is_ok() {
         // The client may no longer be listening.
         let _ = timeout(FAREWELL_TIMEOUT, socket.say_farewell()).await;
     }

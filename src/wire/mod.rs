@@ -5,24 +5,30 @@
 
 mod connection;
 mod frontend;
+mod login;
+mod scram;
 mod socket;
 mod startup;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use millrace_sql::{Database, Interrupt};
 use millrace_types::{Result, SqlState};
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
+use crate::gate::Gate;
+use crate::lobby::Lobby;
+use crate::tls::Tls;
 
 /// A pid is its node's id, then six digits, so that it names one session in the whole cluster.
 pub const PIDS_PER_NODE: i32 = 1_000_000;
+/// As many clients as the node can hold may be logging in at once, and this many more.
+const SPARE_LOGINS: usize = 64;
 
 #[derive(Default)]
 struct Sessions {
@@ -34,6 +40,8 @@ struct Sessions {
 pub struct Server {
     database: Arc<Database>,
     config: Config,
+    tls: Arc<Tls>,
+    gate: Gate,
     sessions: Mutex<Sessions>,
     stopping: CancellationToken,
     connections: TaskTracker,
@@ -53,27 +61,17 @@ impl Drop for Registration {
     }
 }
 
-/// Waits out a failure to accept, such as a lack of file descriptors.
-pub async fn accept(listener: &TcpListener) -> TcpStream {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => return stream,
-            Err(error) => tracing::warn!(%error, retrying = true, "could not accept a connection"),
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-}
-
 impl Server {
-    pub fn new(database: Arc<Database>, config: &Config) -> Arc<Self> {
+    pub fn new(database: Arc<Database>, config: &Config, tls: Arc<Tls>, gate: Gate) -> Arc<Self> {
         let (sessions, stopping, connections) = Default::default();
-        Arc::new(Self { database, config: config.clone(), sessions, stopping, connections })
+        Arc::new(Self { database, config: config.clone(), tls, gate, sessions, stopping, connections })
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let lobby = Lobby::new(self.config.max_connections as usize + SPARE_LOGINS);
         loop {
-            let stream = accept(&listener).await;
-            self.connections.spawn(connection::serve(self.clone(), stream));
+            let (stream, place) = lobby.accept(&listener).await;
+            self.connections.spawn(connection::serve(self.clone(), stream, place));
         }
     }
 

@@ -9,12 +9,14 @@ use pgwire::messages::Message;
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
 use pgwire::messages::data::{FieldDescription, NoData, ParameterDescription, RowDescription};
 use pgwire::messages::extendedquery::PortalSuspended;
-use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ErrorResponse, NoticeResponse};
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ErrorResponse, NoticeResponse, SslResponse};
 use pgwire::messages::startup::ParameterStatus;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_util::either::Either;
 
 use super::frontend::{Fields, violation};
+use crate::tls::{Channel, ClientTls, Stream};
 
 const FLUSH_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 8 << 10;
@@ -26,7 +28,7 @@ const READ_AHEAD_BYTES: usize = 1 << 20;
 pub type Frame = (u8, Bytes);
 
 pub struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     input: BytesMut,
     output: Vec<u8>,
     flushed: usize,
@@ -42,8 +44,24 @@ fn lost(cause: impl std::fmt::Display) -> Error {
 
 impl Socket {
     pub fn new(stream: TcpStream, max_message_bytes: usize) -> Self {
-        let (input, scratch) = Default::default();
+        let (stream, (input, scratch)) = (Either::Left(stream), Default::default());
         Self { stream, input, output: Vec::new(), flushed: 0, scratch, max_message_bytes, is_out_of_step: false }
+    }
+
+    /// Grants a request for TLS. If the handshake fails, the socket is closed.
+    pub async fn encrypt(&mut self, tls: &ClientTls) -> Result<Channel> {
+        // Anyone on the way could have added it, and it would pass for encrypted.
+        if !self.input.is_empty() {
+            return Err(violation("received unencrypted data after SSL request"));
+        }
+        self.put(SslResponse::Accept)?;
+        self.flush().await?;
+        let plain = std::mem::replace(&mut self.stream, Either::Right(Box::new(tokio::io::empty())));
+        let refused =
+            |error| SqlState::INVALID_AUTHORIZATION.error(format!("could not accept SSL connection: {error}"));
+        let (stream, channel) = tls.accept(plain).await.map_err(refused)?;
+        self.stream = stream;
+        Ok(channel)
     }
 
     async fn fill(&mut self, room: usize) -> Result<()> {
@@ -109,6 +127,15 @@ impl Socket {
         }
     }
 
+    pub async fn login_frame(&mut self, most_bytes: usize) -> Result<Frame> {
+        loop {
+            match (self.next_kind(), self.take_body(1, most_bytes, "max_startup_bytes")?) {
+                (Some(kind), Some(body)) => return Ok((kind, body)),
+                _ => self.fill(READ_BYTES).await?,
+            }
+        }
+    }
+
     /// Gives back the memory of a large message or result, so that idle connections stay small.
     pub fn shrink(&mut self) {
         if self.input.is_empty() && self.input.try_reclaim(FLUSH_BYTES) {
@@ -117,14 +144,19 @@ impl Socket {
         self.output.shrink_to(FLUSH_BYTES);
     }
 
-    /// Sends what is buffered, then reads until the client closes. Closing with input unread would reset the
+    /// Sends what is buffered, and then the end of the stream.
+    pub async fn close(&mut self) -> Result<()> {
+        self.flush().await?;
+        self.stream.shutdown().await.map_err(lost)
+    }
+
+    /// Closes, then reads until the client closes. Closing with input unread would reset the
     /// connection, and the client could lose the last message.
     pub async fn say_farewell(&mut self) -> Result<()> {
-        self.flush().await?;
-        self.stream.shutdown().await.map_err(lost)?;
+        self.close().await?;
         loop {
             self.input.clear();
-            self.fill(COPY_READ_BYTES).await?;
+            self.fill(FLUSH_BYTES).await?;
         }
     }
 
@@ -274,7 +306,8 @@ impl Client for Socket {
         }
         self.output.clear();
         self.flushed = 0;
-        Ok(())
+        // TLS may have kept the last of it.
+        self.stream.flush().await.map_err(lost)
     }
 
     async fn copy_data(&mut self) -> Result<Option<Bytes>> {

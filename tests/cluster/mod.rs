@@ -28,7 +28,7 @@ pub struct Cluster {
 }
 
 /// Below the ports that the system hands out, so that nothing takes it while its node is down.
-fn lasting_address() -> SocketAddr {
+pub fn lasting_address() -> SocketAddr {
     static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(0);
     let port = || 10_000 + (std::process::id() % 100) as u16 * 200 + NEXT.fetch_add(1, Ordering::Relaxed);
     std::iter::repeat_with(|| TcpListener::bind(("127.0.0.1", port()))).flatten().next().unwrap().local_addr().unwrap()

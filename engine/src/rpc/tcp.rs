@@ -3,20 +3,22 @@
 //! Each side starts with a magic number and the range of protocol versions that it speaks. After that a frame is its
 //! length (4 bytes), the call's number (8) and a message. The answering side sends an empty frame every second, so
 //! that a connection which has died in silence is noticed.
+//!
+//! Whoever gets that far is trusted. So plain TCP is for loopback, and the caller brings TLS for anything else.
 
 #![expect(clippy::disallowed_methods, reason = "the simulation has a network of its own")]
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use futures::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -39,6 +41,15 @@ const KEEP_ALIVE: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(5);
 
 type Reply = oneshot::Sender<Result<Bytes, Failure>>;
+type Writer = Box<dyn AsyncWrite + Send + Unpin>;
+/// Makes a connection to an address.
+pub type Connect = Arc<dyn Fn(String) -> BoxFuture<'static, io::Result<Connection>> + Send + Sync>;
+
+/// A stream on which both sides have greeted.
+pub struct Connection {
+    reader: Box<dyn AsyncRead + Send + Unpin>,
+    writer: Writer,
+}
 
 struct Frame {
     number: u64,
@@ -59,12 +70,19 @@ struct Peer {
 /// It runs on the Tokio runtime in which it was made.
 pub struct Tcp {
     tokio: Handle,
+    connect: Connect,
     peers: Mutex<BTreeMap<(String, Lane), Peer>>,
+}
+
+impl Tcp {
+    pub fn new(connect: Connect) -> Self {
+        Self { tokio: Handle::current(), connect, peers: Mutex::default() }
+    }
 }
 
 impl Default for Tcp {
     fn default() -> Self {
-        Self { tokio: Handle::current(), peers: Mutex::default() }
+        Self::new(Arc::new(|address| Box::pin(connect_plain(address))))
     }
 }
 
@@ -73,7 +91,7 @@ impl Network for Tcp {
         let mut peers = self.peers.lock();
         let peer = peers.entry((address.to_owned(), lane)).or_insert_with(|| {
             let (calls, receiver) = mpsc::unbounded_channel();
-            self.tokio.spawn(dial(address.to_owned(), receiver));
+            self.tokio.spawn(dial(self.connect.clone(), address.to_owned(), receiver));
             Peer { calls, room: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)) }
         });
         let (reply, answer) = oneshot::channel();
@@ -85,19 +103,44 @@ impl Network for Tcp {
     }
 }
 
-async fn greet(stream: &mut TcpStream) -> io::Result<()> {
+/// None if the address is beyond loopback. Any name but `localhost` is, since what it stands for can change.
+pub fn loopback(address: &str) -> Option<SocketAddr> {
+    match address.strip_prefix("localhost:") {
+        Some(port) => Some((Ipv4Addr::LOCALHOST, port.parse().ok()?).into()),
+        None => address.parse().ok().filter(|address: &SocketAddr| address.ip().to_canonical().is_loopback()),
+    }
+}
+
+/// An address can come from the metadata, so it is checked here and not only in the settings.
+pub async fn connect_plain(address: String) -> io::Result<Connection> {
+    let beyond = || io::Error::other("it is beyond loopback, and this node has no --peer-tls-cert");
+    let stream = TcpStream::connect(loopback(&address).ok_or_else(beyond)?).await?;
     stream.set_nodelay(true)?;
-    stream.write_all(&[&MAGIC[..], &VERSION.to_be_bytes(), &VERSION.to_be_bytes()].concat()).await?;
-    let mut magic = [0; MAGIC.len()];
-    stream.read_exact(&mut magic).await?;
-    if magic != *MAGIC {
-        return Err(io::Error::other("it is not the peer port of a Millrace node"));
+    Connection::greet(stream.into_split()).await
+}
+
+impl Connection {
+    pub async fn greet(
+        (mut reader, mut writer): (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static),
+    ) -> io::Result<Self> {
+        writer.write_all(&[&MAGIC[..], &VERSION.to_be_bytes(), &VERSION.to_be_bytes()].concat()).await?;
+        writer.flush().await?;
+        // Another protocol may say less than this, and hang up.
+        let mut magic = Vec::new();
+        if (&mut reader).take(MAGIC.len() as u64).read_to_end(&mut magic).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        if magic != MAGIC {
+            return Err(io::Error::other("it is not a Millrace node, or only one of the two has --peer-tls-cert"));
+        }
+        let (least, most) = (reader.read_u16().await?, reader.read_u16().await?);
+        if !(least..=most).contains(&VERSION) {
+            return Err(io::Error::other(format!(
+                "it speaks peer protocol {least} to {most}, and this node {VERSION}"
+            )));
+        }
+        Ok(Self { reader: Box::new(reader), writer: Box::new(writer) })
     }
-    let (least, most) = (stream.read_u16().await?, stream.read_u16().await?);
-    if !(least..=most).contains(&VERSION) {
-        return Err(io::Error::other(format!("it speaks peer protocol {least} to {most}, and this node {VERSION}")));
-    }
-    Ok(())
 }
 
 /// Memory is taken as the bytes arrive, whatever length the frame claims.
@@ -117,11 +160,7 @@ async fn read_frame(reader: &mut (impl AsyncRead + Unpin), silence: Duration) ->
     Ok(Frame { number, body: body.into() })
 }
 
-async fn write_frame(
-    writer: &mut BufWriter<OwnedWriteHalf>,
-    Frame { number, body }: Frame,
-    is_last: bool,
-) -> io::Result<()> {
+async fn write_frame(writer: &mut BufWriter<Writer>, Frame { number, body }: Frame, is_last: bool) -> io::Result<()> {
     writer.write_u32(body.len() as u32).await?;
     writer.write_u64(number).await?;
     writer.write_all(&body).await?;
@@ -129,23 +168,19 @@ async fn write_frame(
 }
 
 /// Connects whenever there is a call to make.
-async fn dial(address: String, mut calls: mpsc::UnboundedReceiver<Call>) {
+async fn dial(connect: Connect, address: String, mut calls: mpsc::UnboundedReceiver<Call>) {
     let mut last_fault = String::new();
     while let Some(first) = calls.recv().await {
-        let connect = async {
-            let mut stream = TcpStream::connect(&address).await?;
-            greet(&mut stream).await.map(|()| stream)
-        };
-        match timeout(CONNECT_WAIT, connect).await.unwrap_or_else(|late| Err(late.into())) {
-            Ok(stream) => {
+        match timeout(CONNECT_WAIT, connect(address.clone())).await.unwrap_or_else(|late| Err(late.into())) {
+            Ok(connection) => {
                 last_fault.clear();
-                if let Err(error) = make_calls(stream, first, &mut calls).await {
-                    tracing::info!("lost the connection to {address}: {error}");
+                if let Err(error) = make_calls(connection, first, &mut calls).await {
+                    tracing::info!(address, %error, "lost the connection to a node");
                 }
             }
             Err(error) => {
                 if std::mem::replace(&mut last_fault, error.to_string()) != last_fault {
-                    tracing::info!("cannot connect to {address}: {error}");
+                    tracing::info!(address, %error, "cannot connect to a node");
                 }
                 for call in [first].into_iter().chain(std::iter::from_fn(|| calls.try_recv().ok())) {
                     drop(call.reply.send(Err(Failure::NotSent(last_fault.clone()))));
@@ -155,8 +190,8 @@ async fn dial(address: String, mut calls: mpsc::UnboundedReceiver<Call>) {
     }
 }
 
-async fn make_calls(stream: TcpStream, first: Call, calls: &mut mpsc::UnboundedReceiver<Call>) -> io::Result<()> {
-    let ((reader, writer), waiting) = (stream.into_split(), Mutex::new(BTreeMap::<u64, Reply>::new()));
+async fn make_calls(connection: Connection, first: Call, calls: &mut mpsc::UnboundedReceiver<Call>) -> io::Result<()> {
+    let (Connection { reader, writer }, waiting) = (connection, Mutex::new(BTreeMap::<u64, Reply>::new()));
     let write = async {
         let (mut writer, mut next) = (BufWriter::with_capacity(BUFFER_BYTES, writer), Some(first));
         for number in 1.. {
@@ -182,9 +217,8 @@ async fn make_calls(stream: TcpStream, first: Call, calls: &mut mpsc::UnboundedR
 }
 
 /// Answers the calls on a connection that a peer has made, until it ends.
-pub async fn serve(engine: Arc<Engine>, mut stream: TcpStream) -> io::Result<()> {
-    timeout(SILENCE, greet(&mut stream)).await??;
-    let ((reader, writer), (answers, mut answered)) = (stream.into_split(), mpsc::channel(MAX_CALLS));
+pub async fn serve(engine: Arc<Engine>, Connection { reader, writer }: Connection) -> io::Result<()> {
+    let (answers, mut answered) = mpsc::channel(MAX_CALLS);
     let read = async {
         let (mut reader, mut running) = (BufReader::with_capacity(BUFFER_BYTES, reader), JoinSet::new());
         loop {
