@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,10 +83,10 @@ class Server:
 
 @contextmanager
 def millrace_process(
-    program: Path, data: Path, name: str = "Millrace", end: signal.Signals = signal.SIGTERM
+    program: Path, data: Path, name: str = "Millrace", end: signal.Signals = signal.SIGTERM, flags: Sequence[str] = ()
 ) -> Iterator[Server]:
     ports = [flag for port in ("--listen", "--http", "--peer-listen") for flag in (port, "127.0.0.1:0")]
-    command = [str(program), "serve", "--data", str(data), "--log-level", "warn", *ports]
+    command = [str(program), "serve", "--data", str(data), "--log-level", "warn", *ports, *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout

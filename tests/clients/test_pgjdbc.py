@@ -1,7 +1,9 @@
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 
 import pytest
+from certificates import PASSWORD, secure_node
 from programs import EXAMPLES, HERE, INSTALLED, debian, run
 from scenarios import TYPES, Pair, check_shipments
 from servers import Server
@@ -48,6 +50,14 @@ def test_every_type_round_trips_ten_times(both: Pair, options: str) -> None:
 @pytest.mark.parametrize("options", ["reWriteBatchedInserts=false", "reWriteBatchedInserts=true"])
 def test_a_batch_is_stored_whole_or_not_at_all(both: Pair, options: str) -> None:
     assert both.agree(scenario("batches", options))[1:] == ["23505", "count\tmin\tmax", "300\t300\trow 599"]
+
+
+def test_verify_full_with_a_password(tmp_path: Path) -> None:
+    with secure_node(tmp_path) as server:
+        verified = f"sslmode=verify-full&sslrootcert={tmp_path}/ca.pem&channelBinding=require"
+        assert len(scenario("pages", f"{verified}&password={PASSWORD}")(server)) == 1000
+        with pytest.raises(AssertionError, match="password authentication failed"):
+            scenario("pages", f"{verified}&password=wrong")(server)
 
 
 def test_generated_keys(shop: Pair) -> None:
