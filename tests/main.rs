@@ -1,5 +1,6 @@
 //! Tests of the whole program. They are one binary, since each would take as long to link as the server does.
 
+mod access;
 mod cli;
 mod cluster;
 mod concurrency;

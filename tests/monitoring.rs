@@ -186,7 +186,9 @@ async fn a_name_forges_no_line_and_no_row_or_statement_is_shown() {
 
 #[tokio::test]
 async fn every_metric_in_the_rules_and_the_docs_is_served_and_every_one_served_is_in_the_docs() {
-    let page = Scrape::of(&with_sinks(&[]).await).0;
+    let node = with_sinks(&[]).await;
+    node.wire().values("CREATE ROLE slow; ALTER ROLE slow SET fetch_bytes_per_second = 1");
+    let page = Scrape::of(&node).0;
     let names = |text: &str| {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         let metrics = words.filter(|word| word.starts_with("millrace_") || word.starts_with("process_"));

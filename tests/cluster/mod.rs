@@ -1,5 +1,6 @@
 //! Clusters of real processes. Each node reaches each other one through a relay of its own, which a test can stall.
 
+mod access;
 mod faults;
 mod groups;
 mod monitoring;

@@ -45,5 +45,5 @@ async fn the_current_format_opens_whole() {
         std::fs::remove_dir_all(&fixture).unwrap();
     }
     copy_directory(&node.data(), &fixture);
-    check(&fixture, &["read", "read_objects"]).await;
+    check(&fixture, &["read", "read_objects", "read_roles"]).await;
 }
