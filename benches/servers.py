@@ -41,6 +41,7 @@ class Server:
     name: str
     url: str
     pid: int
+    console: str = ""
 
     @property
     def is_millrace(self) -> bool:
@@ -90,8 +91,8 @@ def millrace_process(
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
-            url = next(line.split()[1] for line in process.stdout if line.startswith("psql "))
-            yield Server(name, url, process.pid)
+            ready, psql = process.stdout.readline(), process.stdout.readline()
+            yield Server(name, psql.split()[1], process.pid, ready.split()[-1])
         finally:
             process.send_signal(end)
 

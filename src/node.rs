@@ -106,7 +106,7 @@ async fn run(config: Config) -> Result<(), Fatal> {
     let server = wire::Server::new(database.clone(), &config, tls.clone(), gate.clone());
     let web_url = format!("{}://{}", if config.security.http_tls { "https" } else { "http" }, web.local_addr()?);
     // It answers while the node joins and while it stops.
-    tokio::spawn(http::serve(web, http::routes(database.clone(), &config), &config, tls, gate.clone()));
+    tokio::spawn(http::serve(web, http::routes(server.clone(), &config), &config, tls, gate.clone()));
     let serve_clients = async {
         if tokio::time::timeout(JOIN_WAIT, joined.notified()).await.is_err() {
             tracing::warn!("this node has not joined its cluster yet, and statements will wait until it has");
@@ -116,7 +116,7 @@ async fn run(config: Config) -> Result<(), Fatal> {
         // Nobody may be reading, and that is no reason to stop.
         let _ = writeln!(
             std::io::stdout(),
-            "Millrace {version} is ready, with its data in {data} and its health at {web_url}/healthz\n\
+            "Millrace {version} is ready, with its data in {data} and its console at {web_url}/\n\
              psql postgres://millrace@{client_address}/millrace"
         );
         server.clone().serve(clients).await;

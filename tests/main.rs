@@ -4,6 +4,7 @@ mod access;
 mod cli;
 mod cluster;
 mod concurrency;
+mod console;
 mod driver;
 mod faults;
 mod formats;

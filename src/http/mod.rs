@@ -1,5 +1,6 @@
 //! The HTTP port.
 
+mod console;
 mod listener;
 mod metrics;
 
@@ -13,13 +14,15 @@ pub use listener::{Peer, serve};
 use millrace_sql::Database;
 
 use crate::config::Config;
+use crate::wire::Server;
 
-pub fn routes(database: Arc<Database>, config: &Config) -> Router {
+pub fn routes(server: Arc<Server>, config: &Config) -> Router {
     Router::new()
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
-        .with_state(database.clone())
-        .merge(metrics::routes(database, config))
+        .with_state(server.database.clone())
+        .merge(metrics::routes(server.database.clone(), config))
+        .merge(console::routes(server, config))
 }
 
 fn verdict(fault: Option<&str>) -> (StatusCode, String) {

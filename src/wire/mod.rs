@@ -38,21 +38,22 @@ struct Sessions {
 }
 
 pub struct Server {
-    database: Arc<Database>,
+    pub database: Arc<Database>,
     config: Config,
     tls: Arc<Tls>,
     gate: Gate,
     sessions: Mutex<Sessions>,
     stopping: CancellationToken,
-    connections: TaskTracker,
+    /// Stopping waits for these.
+    pub connections: TaskTracker,
 }
 
 /// A session's place among the server's, given up when it is dropped.
-struct Registration {
+pub struct Registration {
     server: Arc<Server>,
-    pid: i32,
+    pub pid: i32,
     secret: i32,
-    interrupt: Arc<Interrupt>,
+    pub interrupt: Arc<Interrupt>,
 }
 
 impl Drop for Registration {
@@ -83,7 +84,7 @@ impl Server {
         self.connections.wait().await;
     }
 
-    fn register(self: &Arc<Self>) -> Result<Registration> {
+    pub fn register(self: &Arc<Self>) -> Result<Registration> {
         let (sessions, most) = (&mut *self.sessions.lock(), self.config.max_connections);
         if sessions.by_pid.len() >= most as usize {
             return Err(SqlState::TOO_MANY_CONNECTIONS

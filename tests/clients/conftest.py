@@ -18,8 +18,8 @@ from servers import Server
 pytest.register_assert_rewrite("scenarios")
 from scenarios import SHOP, Pair  # noqa: E402
 
-# Runs only when named.
-collect_ignore = ["tools/test_superset.py"]
+# These run only when named.
+collect_ignore = ["tools/test_screenshot.py", "tools/test_superset.py"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

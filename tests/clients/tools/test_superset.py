@@ -14,21 +14,14 @@ from typing import Any
 
 import answers
 import pytest
-from playwright.sync_api import Page, expect, sync_playwright
-from programs import INSTALLED, debian, run, venv
+from browsers import chromium
+from playwright.sync_api import Page, expect
+from programs import INSTALLED, run, venv
 from servers import Server
 
 # Superset leaves out two packages that it imports, and does not start with the newest Flask-Caching.
 PACKAGES = ("apache-superset==6.1.0", "rich", "cachetools", "flask-caching==2.3.1", "psycopg2-binary")
 PASSWORD = secrets.token_hex()
-CHROMIUM_FLAGS = [
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--no-proxy-server",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-]
 CHART = {
     "viz_type": "echarts_timeseries_line",
     "x_axis": "placed",
@@ -70,9 +63,7 @@ def superset(tmp_path: Path) -> Iterator[str]:
 
 @pytest.fixture
 def page(superset: str) -> Iterator[Page]:
-    debian("chromium", "fonts-liberation")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path="/usr/bin/chromium", args=CHROMIUM_FLAGS)
+    with chromium() as browser:
         context = browser.new_context(base_url=superset, viewport={"width": 1280, "height": 720})
         context.set_default_timeout(180_000)
         page = context.new_page()
@@ -82,7 +73,6 @@ def page(superset: str) -> Iterator[Page]:
         page.press("#password", "Enter")
         page.wait_for_url("**/welcome/")
         yield page
-        browser.close()
 
 
 def api(page: Page, path: str, **body: object) -> Any:
