@@ -10,21 +10,24 @@ from pathlib import Path
 
 import cluster
 import groups
+import limits
 import servers
+import soak
 import tables
 import workloads
 from servers import Server
 from workloads import Figures
 
 PARTS = ["insert", "commit", "bulk", "aggregate", "table", "large-table", "memory", "seek", "cluster"]
-PARTS += ["sink", "delivery", "members"]
+PARTS += ["sink", "delivery", "members", "limits", "connections", "contention"]
+BESIDE_POSTGRES = {"insert", "commit", "bulk", "table", "sink", "aggregate", "contention"}
 FILE_ROWS = 250_000
 COPIES = 8
 
 
 def summary(values: list[float]) -> str:
     def show(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+        return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if abs(value) >= 1 else f"{value:.2f}"
 
     spread = f" ({show(min(values))} to {show(max(values))})" if len(values) > 1 else ""
     return show(statistics.median(values)) + spread
@@ -39,7 +42,7 @@ def compare(ours: Server, theirs: Server, rounds: int, work: Callable[[Server], 
                 samples[name][server.name].append(value)
     for name, values in samples.items():
         ratio = statistics.median(values[ours.name]) / statistics.median(values[theirs.name])
-        ratio = 1 / ratio if name.endswith("(ms)") else ratio
+        ratio = 1 / ratio if name.endswith(("(ms)", "(times)")) else ratio
         print(f"| {name} | {summary(values[ours.name])} | {summary(values[theirs.name])} | {ratio:.2f}x |", flush=True)
 
 
@@ -48,10 +51,10 @@ def alone(*rounds: Figures) -> None:
         print(f"| {name} | {summary([figures[name] for figures in rounds])} | | |", flush=True)
 
 
-def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], rounds: int, seconds: int) -> None:
+def side_by_side(
+    program: Path, baseline: Path | None, scratch: Path, parts: list[str], rounds: int, seconds: int
+) -> None:
     file = scratch / "rows.bin"
-    workloads.write_copy_file(file, FILE_ROWS)
-    print(f"| work | Millrace | {'Baseline' if baseline else 'Postgres'} | ratio |\n|---|---|---|---|")
     peer = servers.millrace(baseline, scratch / "peer", "Baseline") if baseline else servers.postgres(scratch / "peer")
     with servers.millrace(program, scratch / "millrace") as ours, peer as theirs:
         if "insert" in parts:
@@ -71,6 +74,24 @@ def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], r
             for name, query in workloads.QUERIES.items():
                 workloads.expect(name, ours.sql(query), theirs.sql(query))
             compare(ours, theirs, rounds, workloads.aggregates)
+        if "contention" in parts:
+            for server in (ours, theirs):
+                limits.load_ledger(server)
+            compare(ours, theirs, rounds, lambda server: limits.contention(server, scratch, max(1, seconds // 3)))
+
+
+def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], rounds: int, seconds: int) -> None:
+    file = scratch / "rows.bin"
+    if {"bulk", "seek"} & set(parts):
+        workloads.write_copy_file(file, FILE_ROWS)
+    print(f"| work | Millrace | {'Baseline' if baseline else 'Postgres'} | ratio |\n|---|---|---|---|")
+    if BESIDE_POSTGRES & set(parts):
+        side_by_side(program, baseline, scratch, parts, rounds, seconds)
+    if "limits" in parts:
+        alone(*(limits.passed(program, scratch) for _ in range(rounds)))
+    if "connections" in parts:
+        with servers.millrace(program, scratch / "millrace") as ours:
+            alone(limits.connections(ours))
     if "large-table" in parts:
         alone(tables.large(program, scratch, seconds))
     if "seek" in parts:
@@ -100,14 +121,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--millrace", type=Path, required=True, help="the release binary")
     parser.add_argument("--baseline", type=Path, help="another build of Millrace, to stand in for Postgres")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=[*PARTS, "soak"], default=PARTS)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=10, help="of each pgbench run")
+    parser.add_argument("--minutes", type=float, default=20, help="of the soak, which runs only if it is named")
     parser.add_argument("--scratch", type=Path, default=Path("/var/tmp"), help="on a real disk, with 20 GB free")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="millrace-bench-", dir=options.scratch) as directory:
         Path(directory).chmod(0o755)
         run(options.millrace, options.baseline, Path(directory), options.only, options.rounds, options.seconds)
+        if "soak" in options.only:
+            with servers.millrace(options.millrace, Path(directory) / "millrace") as ours:
+                alone(soak.run(ours, Path(directory), options.minutes))
 
 
 if __name__ == "__main__":

@@ -78,8 +78,11 @@ class Server:
         user, system = Path(f"/proc/{self.pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
+    def memory_mib(self, measure: str = "VmRSS") -> float:
+        return int(Path(f"/proc/{self.pid}/status").read_text().split(f"{measure}:")[1].split()[0]) / 1024
+
     def peak_memory_mib(self) -> float:
-        return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+        return self.memory_mib("VmHWM")
 
 
 @contextmanager
@@ -98,8 +101,8 @@ def millrace_process(
 
 
 @contextmanager
-def millrace(program: Path, data: Path, name: str = "Millrace") -> Iterator[Server]:
-    with millrace_process(program, data, name) as server:
+def millrace(program: Path, data: Path, name: str = "Millrace", flags: Sequence[str] = ()) -> Iterator[Server]:
+    with millrace_process(program, data, name, flags=flags) as server:
         yield server
     shutil.rmtree(data)
 
