@@ -5,6 +5,7 @@ mod security;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Args, Command};
 use millrace_engine::NodeId;
@@ -69,6 +70,15 @@ pub struct Config {
     /// Memory for all queries together [default: a quarter of RAM]
     #[arg(long, env = "MILLRACE_QUERY_MEMORY", value_name = "SIZE", value_parser = size::<{ 1 << 20 }, { usize::MAX }>)]
     pub query_memory: Option<usize>,
+    /// Memory for all clients' messages of over 1 MB [default: a quarter of that, or four of the largest]
+    #[arg(long, env = "MILLRACE_MESSAGE_MEMORY", value_name = "SIZE", value_parser = size::<{ 1 << 20 }, { usize::MAX }>)]
+    pub message_memory: Option<usize>,
+    /// How long a transaction that holds readers back, or holds locks, may be idle. 0 is for ever
+    #[arg(long, env = "MILLRACE_IDLE_IN_TRANSACTION_TIMEOUT", value_name = "TIME", default_value = "60s", value_parser = time)]
+    pub idle_in_transaction_timeout: Duration,
+    /// How long such a transaction may last
+    #[arg(long, env = "MILLRACE_TRANSACTION_TIMEOUT", value_name = "TIME", default_value = "1h", value_parser = time)]
+    pub transaction_timeout: Duration,
     /// error, warn, info or debug
     #[arg(long, env = "MILLRACE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
@@ -106,6 +116,10 @@ fn size<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, Stri
         _ if bytes > MOST => Err(format!("the most is {MOST} bytes")),
         _ => Ok(bytes),
     }
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    millrace_sql::parse_millis(text).map(Duration::from_millis).ok_or("expected a time, such as 500ms, 30s, 5min or 1h")
 }
 
 pub fn history_directory(url: &str) -> Result<PathBuf, String> {
@@ -162,7 +176,17 @@ pub fn check_environment(command: &Command) {
 impl Config {
     pub fn limits(&self) -> Limits {
         let query_memory = self.query_memory.unwrap_or_else(|| memory_bytes() / 4);
-        Limits { max_row_bytes: self.max_row_bytes, max_nesting: self.max_nesting.into(), query_memory }
+        Limits {
+            max_row_bytes: self.max_row_bytes,
+            max_nesting: self.max_nesting.into(),
+            query_memory,
+            idle_in_transaction_timeout: self.idle_in_transaction_timeout,
+            transaction_timeout: self.transaction_timeout,
+        }
+    }
+
+    pub fn message_memory(&self) -> usize {
+        self.message_memory.unwrap_or_else(|| (self.limits().query_memory / 4).max(4 * self.max_message_bytes))
     }
 }
 

@@ -71,7 +71,13 @@ impl Simulated {
                 entries_per_snapshot: 512,
             },
             spill_directory: spill.path().join("spill"),
-            limits: Limits { max_row_bytes: 16 << 20, max_nesting: 20, query_memory: 1 << 30 },
+            limits: Limits {
+                max_row_bytes: 16 << 20,
+                max_nesting: 20,
+                query_memory: 1 << 30,
+                idle_in_transaction_timeout: Default::default(),
+                transaction_timeout: Default::default(),
+            },
         };
         let identity = Identity::trusted(1, "millrace");
         let database = Database::open(options)?;

@@ -24,6 +24,62 @@ fn sizes_and_connections() {
 }
 
 #[test]
+fn a_row_one_byte_too_large_is_refused_on_every_path() {
+    let node = Node::capped(&["--max-row-bytes", "2kB"], 500);
+    let mut wire = node.wire();
+    wire.values(
+        "CREATE TOPIC t (a text); CREATE TOPIC lengths (n int); CREATE TOPIC sunk (a text);
+         CREATE TABLE k (id int PRIMARY KEY, a text); INSERT INTO k VALUES (1, '');
+         CREATE SINK s FROM lengths WITH (dead_letter = 'dead') AS INSERT INTO sunk SELECT repeat('x', n) FROM lengths",
+    );
+    // A row takes two bytes, and four more for each value.
+    for (length, ending) in [(2042, "CZ"), (2043, "E(54000)Z")] {
+        let (text, size) = ("x".repeat(length), (length as u32).to_be_bytes());
+        let field = [&size, text.as_bytes()].concat();
+        let bound = message("B", &[b"\0\0\0\0\0\x01", &field[..], b"\0\0"].concat());
+        let binary = [b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0\0\x01", &field[..], b"\xff\xff"].concat();
+        // A table's row also has its key, and its headers.
+        let shorter = &text[12..];
+        let outcomes = [
+            wire.sql(&format!("INSERT INTO t VALUES ('{text}')")),
+            wire.sql(&format!("INSERT INTO t SELECT repeat('x', g) FROM generate_series({length}, {length}) g")),
+            wire.sql(&format!("CREATE TABLE made{length} AS SELECT '{text}' AS a")),
+            wire.exchange(&[&parse("", "INSERT INTO t VALUES ($1)"), &bound, &execute(0), SYNC].concat()),
+            wire.copy_in("COPY t FROM STDIN", text.as_bytes()),
+            wire.copy_in("COPY t FROM STDIN CSV", text.as_bytes()),
+            wire.copy_in("COPY t FROM STDIN (FORMAT jsonl)", format!(r#"{{"a": "{text}"}}"#).as_bytes()),
+            wire.copy_in("COPY t FROM STDIN (FORMAT binary)", &binary),
+            wire.sql(&format!("UPDATE k SET a = '{shorter}' WHERE id = 1")),
+            wire.sql(&format!("UPDATE k SET a = '{shorter}' WHERE id + 0 = 1")),
+            wire.sql(&format!("INSERT INTO k VALUES (1, '') ON CONFLICT (id) DO UPDATE SET a = '{shorter}'")),
+        ];
+        assert!(outcomes.iter().all(|kinds| kinds.ends_with(ending)), "{length}: {outcomes:?}");
+        wire.values(&format!("INSERT INTO lengths VALUES ({length})"));
+    }
+    assert_eq!(wire.values("SELECT sqlstate FROM dead AT EARLIEST WAIT '100s'"), "54000");
+    assert_eq!(wire.values("SELECT length(a) FROM sunk"), "2042");
+    assert_eq!(wire.values("SELECT count(*) FROM t"), "7");
+}
+
+#[test]
+fn the_timeouts_have_defaults_for_the_node() {
+    let node = Node::new(&["--idle-in-transaction-timeout", "200ms", "--transaction-timeout", "1s"]);
+    let mut harmless = node.wire();
+    harmless.values("CREATE TOPIC t (a int); SET transaction_timeout = 0; RESET ALL");
+    assert_eq!(harmless.values("BEGIN; SHOW transaction_timeout"), "1s");
+    for (wait, state, name) in [
+        ("", "E(25P03)", "idle_in_transaction_session_timeout"),
+        ("SELECT pg_sleep(100)", "E(25P04)", "transaction_timeout"),
+    ] {
+        let mut holder = node.wire();
+        let kinds = holder.sql(&format!("BEGIN; INSERT INTO t VALUES (0) RETURNING _offset; {wait}"));
+        let kinds = if wait.is_empty() { holder.until('Z') } else { kinds };
+        assert!(kinds.ends_with(state) && holder.error('M').contains(name), "{kinds}");
+    }
+    assert_eq!(harmless.values("SELECT count(*) FROM t; COMMIT"), "0");
+}
+
+#[test]
 fn nesting_works_up_to_its_limit() {
     let node = Node::new(&[]);
     let mut wire = node.wire();

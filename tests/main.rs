@@ -11,6 +11,7 @@ mod formats;
 mod groups;
 mod import;
 mod limits;
+mod memory;
 mod monitoring;
 mod node;
 mod objects;

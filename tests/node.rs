@@ -25,6 +25,12 @@ pub fn millrace() -> Command {
     command
 }
 
+/// None once the process has ended.
+fn peak_memory_mib(pid: Pid) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
+    Some(status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
+}
+
 impl Node {
     pub fn stopped(flags: &[&str]) -> Self {
         let flags = flags.iter().map(|flag| flag.to_string()).collect();
@@ -34,6 +40,22 @@ impl Node {
     pub fn new(flags: &[&str]) -> Self {
         let mut node = Self::stopped(flags);
         node.start();
+        node
+    }
+
+    /// It is killed once it has been larger than `mib`, as in a container.
+    pub fn capped(flags: &[&str], mib: u64) -> Self {
+        let node = Self::new(flags);
+        let pid = Pid::from_child(node.process.as_ref().unwrap());
+        std::thread::spawn(move || {
+            while let Some(peak) = peak_memory_mib(pid) {
+                if peak > mib {
+                    eprintln!("the node took {peak} MiB, and is killed");
+                    return kill_process(pid, Signal::KILL).unwrap();
+                }
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+        });
         node
     }
 
@@ -80,8 +102,7 @@ impl Node {
     }
 
     pub fn peak_memory_mib(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.as_ref().unwrap().id())).unwrap();
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+        peak_memory_mib(Pid::from_child(self.process.as_ref().unwrap())).unwrap()
     }
 
     pub async fn connect(&self) -> Client {

@@ -21,6 +21,7 @@ mod replica;
 pub mod rpc;
 mod runtime;
 pub mod table;
+mod tally;
 pub mod txn;
 mod upkeep;
 
@@ -29,4 +30,5 @@ pub use error::{Error, Result};
 pub use ids::{CommitNumber, Epoch, Incarnation, LogId, NodeId, Offset, Position, TopicId, TxnId};
 pub use partitioner::partition_for_key;
 pub use runtime::{FOREVER, MILLISECOND, Micros, Runtime, SECOND, SystemRuntime, Task};
+pub use tally::Tally;
 pub use upkeep::Led;

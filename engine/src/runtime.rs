@@ -101,6 +101,8 @@ impl Runtime for SystemRuntime {
     }
 
     fn spawn_blocking(&self, task: Task) {
-        self.tokio.spawn_blocking(move || futures::executor::block_on(task));
+        // The caller's own threads do it, so a query's reads have that query's priority, and no other work has.
+        let tokio = Handle::try_current().unwrap_or_else(|_| self.tokio.clone());
+        tokio.spawn_blocking(move || futures::executor::block_on(task));
     }
 }

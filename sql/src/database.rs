@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use millrace_engine::Engine;
+use millrace_engine::{Engine, Tally};
 use millrace_types::Result;
 use parking_lot::{Mutex, RwLock};
 
@@ -31,6 +32,9 @@ pub struct Limits {
     pub max_nesting: usize,
     /// For all queries together.
     pub query_memory: usize,
+    /// What sessions start with, here and in the next. Zero is no limit.
+    pub idle_in_transaction_timeout: Duration,
+    pub transaction_timeout: Duration,
 }
 
 pub struct Options {
@@ -48,6 +52,8 @@ pub struct Database {
     pub(crate) history: Arc<History>,
     pub(crate) queries: Queries,
     pub(crate) limits: Limits,
+    /// Of the rows that transactions have not sent yet.
+    pub(crate) unsent: Tally,
     /// Lets this node's DDL statements that commit at once take turns, where they would otherwise conflict.
     pub(crate) ddl_turn: tokio::sync::Mutex<()>,
     /// By pid.
@@ -74,6 +80,7 @@ impl Database {
             engine,
             limits: options.limits,
             meters: Default::default(),
+            unsent: Default::default(),
             ddl_turn: Default::default(),
             sessions: Default::default(),
             producers: Default::default(),

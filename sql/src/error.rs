@@ -99,6 +99,9 @@ fn from_arrow(error: &ArrowError) -> Option<Error> {
         ArrowError::ComputeError(message) | ArrowError::InvalidArgumentError(message) => {
             from_execution(message, SqlState::DATA_EXCEPTION)
         }
+        ArrowError::OffsetOverflowError(_) => {
+            SqlState::LIMIT_EXCEEDED.error("the values of a column take more than 2 GB for one batch of rows")
+        }
         ArrowError::NotYetImplemented(message) => unsupported(message),
         _ => return None,
     })

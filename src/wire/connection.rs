@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep_until, timeout};
 
 use super::frontend::{Fields, violation};
+use super::large::{LONG_STATEMENT_BYTES, apart};
 use super::socket::{Frame, Socket};
 use super::{Server, startup};
 use crate::lobby::Place;
@@ -27,7 +28,7 @@ const ENDS_SESSION: [SqlState; 4] = [
 
 pub async fn serve(server: Arc<Server>, stream: TcpStream, place: Place) {
     server.database.meters.note_connection();
-    let mut socket = Socket::new(stream, server.config.max_message_bytes);
+    let mut socket = Socket::new(stream, server.config.max_message_bytes, server.allowance.another());
     // In a box, so that a session does not keep the memory of its handshake.
     match server.stopping.run_until_cancelled(Box::pin(startup::begin(&server, &mut socket, &place))).await {
         Some(Ok(Some((session, registration)))) => {
@@ -88,6 +89,8 @@ async fn idle<T>(session: &mut Session, interrupt: &Interrupt, wait: impl Future
 impl Connection<'_> {
     async fn run(&mut self) -> Result<()> {
         self.ready().await?;
+        // It lasts to the end of the exchange, since Execute binds the statement again.
+        let mut is_long = false;
         loop {
             let (kind, body) = self.next_frame().await?;
             match kind {
@@ -100,7 +103,9 @@ impl Connection<'_> {
                 _ => return Err(violation(format!("invalid frontend message type {kind}"))),
             }
             let ends_exchange = matches!(kind, b'Q' | b'S' | b'F');
-            let result = self.handle(kind, Fields::new(&body)).await;
+            is_long |= matches!(kind, b'Q' | b'P') && body.len() > LONG_STATEMENT_BYTES;
+            let result = apart(is_long, self.handle(kind, Fields::new(&body))).await;
+            is_long &= !ends_exchange;
             drop(body);
             let has_failed = result.is_err();
             if let Err(error) = result {

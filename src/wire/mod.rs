@@ -5,6 +5,7 @@
 
 mod connection;
 mod frontend;
+mod large;
 mod login;
 mod scram;
 mod socket;
@@ -40,6 +41,7 @@ struct Sessions {
 pub struct Server {
     pub database: Arc<Database>,
     config: Config,
+    allowance: large::Allowance,
     tls: Arc<Tls>,
     gate: Gate,
     sessions: Mutex<Sessions>,
@@ -65,7 +67,8 @@ impl Drop for Registration {
 impl Server {
     pub fn new(database: Arc<Database>, config: &Config, tls: Arc<Tls>, gate: Gate) -> Arc<Self> {
         let (sessions, stopping, connections) = Default::default();
-        Arc::new(Self { database, config: config.clone(), tls, gate, sessions, stopping, connections })
+        let allowance = large::Allowance::new(config.message_memory());
+        Arc::new(Self { database, config: config.clone(), allowance, tls, gate, sessions, stopping, connections })
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {

@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 use tokio_util::either::Either;
 
 use super::frontend::{Fields, violation};
+use super::large::{Allowance, SMALL_MESSAGE_BYTES};
 use crate::tls::{Channel, ClientTls, Stream};
 
 const FLUSH_BYTES: usize = 64 << 10;
@@ -34,6 +35,7 @@ pub struct Socket {
     flushed: usize,
     scratch: BytesMut,
     max_message_bytes: usize,
+    allowance: Allowance,
     /// The place of the next frame is lost, so the connection must end.
     pub is_out_of_step: bool,
 }
@@ -43,9 +45,18 @@ fn lost(cause: impl std::fmt::Display) -> Error {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, max_message_bytes: usize) -> Self {
+    pub fn new(stream: TcpStream, max_message_bytes: usize, allowance: Allowance) -> Self {
         let (stream, (input, scratch)) = (Either::Left(stream), Default::default());
-        Self { stream, input, output: Vec::new(), flushed: 0, scratch, max_message_bytes, is_out_of_step: false }
+        Self {
+            stream,
+            input,
+            output: Vec::new(),
+            flushed: 0,
+            scratch,
+            max_message_bytes,
+            allowance,
+            is_out_of_step: false,
+        }
     }
 
     /// Grants a request for TLS. If the handshake fails, the socket is closed.
@@ -87,11 +98,20 @@ impl Socket {
             };
             return Err(if length < 4 { violation("invalid message length") } else { too_long() });
         }
+        if let Err(error) = self.allowance.note_arrived(self.input.len().min(length)) {
+            (self.is_out_of_step, self.input) = (true, BytesMut::new());
+            return Err(error);
+        }
         if self.input.len() < start + length {
             return Ok(None);
         }
         self.input.advance(start + 4);
-        Ok(Some(self.input.split_to(length - 4).freeze()))
+        let body = self.input.split_to(length - 4).freeze();
+        if length <= SMALL_MESSAGE_BYTES {
+            return Ok(Some(body));
+        }
+        self.input = BytesMut::from(&self.input[..]);
+        Ok(Some(self.allowance.hand_over(body)))
     }
 
     /// A frame that has already arrived.

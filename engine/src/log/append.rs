@@ -13,6 +13,8 @@ use crate::{Error, Position, Result, TopicId};
 const MAX_JOURNALED_BYTES: u64 = 64 << 10;
 /// Recovery keeps every entry since the checkpoint in mind, so a small one counts as this much towards the next.
 const MIN_WEIGHT_BYTES: u64 = 1 << 10;
+/// The memory that entries may take while they wait for a round.
+const MAX_QUEUE_BYTES: usize = 64 << 20;
 
 /// What must happen before an entry counts as flushed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,8 @@ pub(super) struct Queue {
     pub entries: Vec<Pending>,
     pub barriers: Vec<oneshot::Sender<Result<()>>>,
     pub bytes: u64,
+    /// Of those that are for the journal, and so are here too.
+    pub copied_bytes: usize,
     pub is_urgent: bool,
     pub is_closed: bool,
 }
@@ -124,6 +128,7 @@ impl Store {
         let (last_position, weight) = (last.header.position, bytes.max(run.len() as u64 * MIN_WEIGHT_BYTES));
         self.enqueue(|queue| {
             queue.bytes += bytes;
+            queue.copied_bytes += for_journal.as_ref().map_or(0, Vec::len);
             queue.entries.push(Pending { log: log.clone(), segment, byte, last_position, weight, for_journal, flush });
         });
         Ok(())
@@ -145,6 +150,11 @@ impl Store {
         let (sender, receiver) = oneshot::channel();
         self.enqueue(|queue| queue.barriers.push(sender));
         async { receiver.await.unwrap_or_else(|_| Err(Error::stopping())) }
+    }
+
+    pub fn is_queue_full(&self) -> bool {
+        let queue = self.queue.lock();
+        queue.copied_bytes + queue.entries.len() * size_of::<(Pending, Header)>() > MAX_QUEUE_BYTES
     }
 
     pub fn queued_bytes(&self) -> u64 {

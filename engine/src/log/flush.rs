@@ -113,7 +113,7 @@ impl Store {
         let mut flusher = self.flusher.lock();
         let (entries, barriers, is_closed) = {
             let queue = &mut *self.queue.lock();
-            (queue.bytes, queue.is_urgent) = (0, false);
+            (queue.bytes, queue.copied_bytes, queue.is_urgent) = (0, 0, false);
             (std::mem::take(&mut queue.entries), std::mem::take(&mut queue.barriers), queue.is_closed)
         };
         let began = self.runtime.steady();

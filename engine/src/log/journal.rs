@@ -19,6 +19,7 @@ const FRAME_HEADER_BYTES: usize = 28;
 const NOTE_HEADER_BYTES: usize = 40;
 const MIN_GROWTH_BYTES: u64 = 32 << 10;
 const MAX_GROWTH_BYTES: u64 = 1 << 20;
+const KEPT_FRAME_BYTES: usize = 8 << 20;
 
 /// Says that a run of entries, up to and including `position`, is durable. It holds them unless their segment was
 /// synced.
@@ -97,6 +98,7 @@ impl Journal {
         self.bytes += length as u64;
         self.sequence += 1;
         self.frame.truncate(FRAME_HEADER_BYTES);
+        self.frame.shrink_to(KEPT_FRAME_BYTES);
         Ok(())
     }
 }

@@ -12,6 +12,8 @@ use crate::{Engine, Epoch, Error, LogId, Result, SECOND, TxnId};
 /// How far writers that do not wait may run ahead of the disk, and of the followers.
 const MAX_UNFLUSHED_BYTES: u64 = 32 << 20;
 const MAX_UNPUBLISHED_ENTRIES: u64 = 4096;
+/// A writer that gives up waiting leaves its batch behind, and may send another. So past this, none is taken.
+const MAX_STALLED_ENTRIES: u64 = 16 * MAX_UNPUBLISHED_ENTRIES;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Append {
@@ -111,6 +113,19 @@ impl Engine {
         }
     }
 
+    /// Refuses a write while too much that is in memory waits for the disk, or for the followers.
+    fn check_keeps_up(&self, log: LogId, tail: &Tail) -> Result<()> {
+        let laggard = match tail.written.next_position.0 - tail.published.next_position.0 {
+            _ if self.store.is_queue_full() => "its leader's disk",
+            MAX_STALLED_ENTRIES.. => "one of its replicas",
+            _ => return Ok(()),
+        };
+        Err(Error::unavailable(format!(
+            "{} waits for {laggard}, which is too far behind",
+            self.metadata().name_of(log)
+        )))
+    }
+
     /// Returns where the batch is, and what to wait for before saying so.
     pub(crate) fn append_batch(&self, epoch: Epoch, append: &Append) -> Result<(Placed, Option<Published>)> {
         let Append { target, entry, previous, acks, claim } = append;
@@ -134,6 +149,7 @@ impl Engine {
                 self.locks(log.id, tail, epoch, claim.txn, Some(claim.grant))?;
             }
             self.check_replicas(log.id, tail)?;
+            self.check_keeps_up(log.id, tail)?;
             self.note_unclean_election(log, tail);
             let mut entry = entry.clone();
             // A log that lost rows may end before a truncation, which would hide the new ones.

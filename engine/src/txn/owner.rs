@@ -11,7 +11,9 @@ use tokio::sync::{RwLock, Semaphore};
 
 use crate::log::Outcome;
 use crate::rpc::{Op, Request};
-use crate::{CommitNumber, Engine, Error, Incarnation, LogId, MILLISECOND, Micros, Result, SECOND, TopicId, TxnId};
+use crate::{
+    CommitNumber, Engine, Error, Incarnation, LogId, MILLISECOND, Micros, Result, SECOND, Tally, TopicId, TxnId,
+};
 
 /// For batches that nobody waits for.
 const MAX_UNAWAITED_BYTES: usize = 32 << 20;
@@ -43,12 +45,15 @@ pub(crate) struct Owner {
     /// Until when no transaction may start writing to a topic.
     barred: Mutex<BTreeMap<TopicId, Micros>>,
     pub(super) unawaited: Arc<Semaphore>,
+    /// Of the batches that transactions keep until they are published.
+    pub(super) unconfirmed: Tally,
 }
 
 impl Default for Owner {
     fn default() -> Self {
-        let (count, last_commit, slots, open, barred) = Default::default();
-        Self { count, last_commit, slots, open, barred, unawaited: Arc::new(Semaphore::new(MAX_UNAWAITED_BYTES)) }
+        let (count, last_commit, slots, open, barred, unconfirmed) = Default::default();
+        let unawaited = Arc::new(Semaphore::new(MAX_UNAWAITED_BYTES));
+        Self { count, last_commit, slots, open, barred, unawaited, unconfirmed }
     }
 }
 

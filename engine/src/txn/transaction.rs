@@ -10,10 +10,13 @@ use crate::controller::{Change, Command};
 use crate::log::{Entry, Outcome, Placed};
 use crate::replica::Append;
 use crate::rpc::{Attempt, Op};
-use crate::{CommitNumber, Engine, Error, LogId, Micros, Result, SECOND, TopicId, TxnId};
+use crate::{CommitNumber, Engine, Error, LogId, Micros, Result, SECOND, Tally, TopicId, TxnId};
 
 /// How far a writer may run ahead of the replicas.
 const MAX_UNCONFIRMED_BYTES: u64 = 32 << 20;
+/// When a node's writers are this far ahead together, each may run only a little ahead.
+const MAX_NODE_UNCONFIRMED_BYTES: u64 = 128 << 20;
+const CROWDED_BYTES: u64 = 64 << 10;
 
 /// A batch that is not known to be published. It is kept to be sent again.
 struct Unconfirmed {
@@ -38,6 +41,7 @@ pub struct Transaction {
     undone: Vec<Range<u32>>,
     unconfirmed: VecDeque<Unconfirmed>,
     unconfirmed_bytes: u64,
+    tally: Tally,
     placed: BTreeMap<u32, Placed>,
     is_prepared: bool,
     may_be_decided: bool,
@@ -67,6 +71,7 @@ impl Writer {
             undone,
             unconfirmed,
             unconfirmed_bytes: 0,
+            tally: self.engine.owner.unconfirmed.another(),
             placed,
             is_prepared: false,
             may_be_decided: false,
@@ -97,7 +102,8 @@ impl Transaction {
         if !self.constraints.contains_key(&log.topic) {
             self.writer.engine.wait_until_unbarred(log.topic).await;
         }
-        self.confirm(MAX_UNCONFIRMED_BYTES).await
+        let is_crowded = self.tally.set(self.unconfirmed_bytes) > MAX_NODE_UNCONFIRMED_BYTES;
+        self.confirm(if is_crowded { CROWDED_BYTES } else { MAX_UNCONFIRMED_BYTES }).await
     }
 
     /// Sends a batch as undecided, after [`Self::make_room`]. Numbers must grow within a log.
@@ -131,6 +137,7 @@ impl Transaction {
             let placed = self.writer.engine.pursue(*log, op, attempt, self.patience).await;
             self.placed.insert(*number, placed.map_err(Error::before_decision)?);
             self.unconfirmed_bytes -= *bytes;
+            self.tally.set(self.unconfirmed_bytes);
             self.unconfirmed.pop_front();
         }
         Ok(())

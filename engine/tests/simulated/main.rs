@@ -1,5 +1,6 @@
 //! The engine on simulated machines: their disks, network, clocks and scheduling all follow from a seed.
 
+mod backpressure;
 mod damage;
 mod failover;
 mod groups;

@@ -6,7 +6,7 @@ use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::*;
 use millrace_types::numeric::Numeric;
 use millrace_types::time::{self, Interval, Zone};
-use millrace_types::tuple::{Rows, RowsBuilder, put_field, put_with};
+use millrace_types::tuple::{Rows, RowsBuilder, check_size, put_field, put_with};
 use millrace_types::{Column, Result, Scalar, Type, array};
 
 use super::arrow_type;
@@ -52,8 +52,11 @@ impl Encoder {
         let lists = lists.as_list::<i32>();
         let (offsets, elements) = (lists.offsets().clone(), Self::new(lists.values(), element.into())?);
         Ok(Box::new(move |row, out| {
+            let start = out.len();
             array::encode(element, out, |out| {
-                (offsets[row]..offsets[row + 1]).try_for_each(|index| elements.put(index as usize, out))
+                (offsets[row]..offsets[row + 1]).try_for_each(|index| {
+                    elements.put(index as usize, out).and_then(|()| check_size(out.len() - start))
+                })
             })
         }))
     }

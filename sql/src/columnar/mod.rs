@@ -4,6 +4,7 @@
 
 mod builder;
 mod encode;
+mod weight;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub use encode::{Encoder, encode_rows, to_rows};
 use millrace_types::numeric::BARE;
 use millrace_types::time::Zone;
 use millrace_types::{Column, Result, Scalar, Type, tuple};
+pub use weight::{has_weight, weight, widest_copy};
 
 use crate::error::ToSql;
 

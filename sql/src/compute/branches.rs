@@ -137,6 +137,7 @@ pub fn any_element(args: Vec<Step>) -> Run {
             let pairs = Batch {
                 rows: count,
                 columns: Vec::new(),
+                made: batch.made.clone(),
                 locals: vec![pick(&*left, owners)?, pick(&**lists.values(), elements)?],
             };
             let truths = if count == 0 { BooleanArray::new_null(0) } else { args[2].truths(&pairs)? };

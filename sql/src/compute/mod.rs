@@ -9,21 +9,28 @@ mod gather;
 mod kernels;
 mod rows;
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, UInt32Array, new_empty_array};
-use datafusion::arrow::compute::{filter, is_null, not, take};
+use datafusion::arrow::compute::{concat, filter, is_null, not, take};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 pub use kernels::is_exact_cast;
 use millrace_functions::{Call, order};
 use millrace_types::tuple::Field;
-use millrace_types::{CastKind, Context, Error, Result, Type, cast};
+use millrace_types::{CastKind, Context, Error, Result, SqlState, Type, cast};
 pub use rows::encoded;
 
-use crate::columnar::{self, ColumnBuilder};
+use crate::columnar::{self, ColumnBuilder, weight, widest_copy};
 use crate::error::ToSql;
 use crate::semantics::{Expr, Id, Kind};
+
+/// What all the steps of one evaluation may make. Arrow counts an array's bytes in 31 bits.
+const MAX_MADE_BYTES: usize = 1 << 30;
+/// A step's result that is smaller does not count.
+const SMALL_BYTES: usize = 1 << 20;
 
 /// A value for each row, or one for all.
 #[derive(Clone, Debug)]
@@ -56,6 +63,7 @@ impl Values {
 
     pub fn into_array(self, rows: usize) -> Result<ArrayRef> {
         if self.is_scalar && rows != 1 {
+            rows::check_piece(rows, rows * widest_copy(self.array.as_ref()))?;
             take(&self.array, &UInt32Array::from_value(0, rows), None).sql()
         } else {
             Ok(self.array)
@@ -68,9 +76,22 @@ struct Batch {
     rows: usize,
     columns: Vec<Values>,
     locals: Vec<Values>,
+    /// The bytes of large results so far.
+    made: Rc<Cell<usize>>,
 }
 
 impl Batch {
+    fn new(columns: Vec<Values>, rows: usize) -> Self {
+        Self { rows, columns, locals: Vec::new(), made: Rc::default() }
+    }
+
+    fn count(&self, made: &Values) -> Result<()> {
+        if made.array.get_buffer_memory_size() > SMALL_BYTES {
+            self.made.set(self.made.get() + weight(made.array.as_ref()));
+        }
+        if self.made.get() > MAX_MADE_BYTES { Err(rows::too_large()) } else { Ok(()) }
+    }
+
     fn only(&self, mask: &BooleanArray) -> Result<Self> {
         let rows = mask.true_count();
         let keep = |it: &Values| {
@@ -84,6 +105,7 @@ impl Batch {
             rows,
             columns: self.columns.iter().map(keep).collect::<Result<_>>()?,
             locals: self.locals.iter().map(keep).collect::<Result<_>>()?,
+            made: self.made.clone(),
         })
     }
 }
@@ -113,6 +135,8 @@ pub struct Program {
     /// The columns that it reads, in the order that it takes them.
     pub inputs: Vec<(Id, Type)>,
     pub ty: Type,
+    /// About what it holds.
+    pub constant_bytes: usize,
     step: Step,
     context: Context,
 }
@@ -126,25 +150,52 @@ impl std::fmt::Debug for Program {
 impl Program {
     /// The expression has no subquery or set.
     pub fn new(expr: &Expr, context: &Context) -> Result<Self> {
-        let inputs = Vec::from_iter(expr.free());
-        Ok(Self { step: compile(expr, &inputs, context)?, inputs, ty: expr.ty, context: *context })
+        let (inputs, unit) = (Vec::from_iter(expr.free()), Batch::new(Vec::new(), 1));
+        let step = compile(expr, &inputs, context, &unit)?;
+        Ok(Self { step, inputs, ty: expr.ty, constant_bytes: unit.made.get(), context: *context })
     }
 
     pub fn known(&self) -> Option<&ArrayRef> {
         if let Step::Known(value) = &self.step { Some(&value.array) } else { None }
     }
 
-    pub fn run(&self, columns: Vec<Values>, rows: usize) -> Result<ArrayRef> {
+    /// Large values are computed a few at a time. `admit` is told how many rows are done and what they weigh.
+    pub fn run(
+        &self,
+        columns: Vec<Values>,
+        rows: usize,
+        admit: &mut dyn FnMut(usize, usize) -> Result<()>,
+    ) -> Result<ArrayRef> {
         if rows == 0 {
             return Ok(new_empty_array(&columnar::arrow_type(self.ty, self.context.zone)));
         }
-        self.step.run(&Batch { rows, columns, locals: Vec::new() })?.into_array(rows)
+        let (mut pieces, mut done, mut length, mut bytes) = (Vec::new(), 0, rows, 0);
+        while done < rows {
+            length = length.min(rows - done);
+            let part = |column: &Values| match column.is_scalar || length == rows {
+                true => column.clone(),
+                false => Values::each(column.array.slice(done, length)),
+            };
+            let batch = Batch::new(columns.iter().map(part).collect(), length);
+            match self.step.run(&batch).and_then(|values| values.into_array(length)) {
+                Err(error) if error.state == SqlState::OUT_OF_MEMORY && length > 1 => length = length.div_ceil(16),
+                piece => {
+                    (done, bytes) = (done + length, bytes + weight(pieces.push_mut(piece?).as_ref()));
+                    admit(done, bytes)?;
+                }
+            }
+        }
+        match &pieces[..] {
+            [whole] => Ok(whole.clone()),
+            _ if bytes > MAX_MADE_BYTES => Err(rows::too_large()),
+            _ => concat(&Vec::from_iter(pieces.iter().map(|piece| &**piece))).sql(),
+        }
     }
 }
 
 /// The value of an expression that reads no column, as an array of one.
 pub fn evaluate(expr: &Expr, context: &Context) -> Result<ArrayRef> {
-    Program::new(expr, context)?.run(Vec::new(), 1)
+    Program::new(expr, context)?.run(Vec::new(), 1, &mut |_, _| Ok(()))
 }
 
 pub fn constant(expr: &Expr, context: &Context) -> Result<ScalarValue> {
@@ -162,9 +213,13 @@ pub fn can_fail(expr: &Expr) -> bool {
     })
 }
 
-fn compile(expr: &Expr, inputs: &[(Id, Type)], context: &Context) -> Result<Step> {
+/// Constants are folded over `unit`, which has one row and no column.
+fn compile(expr: &Expr, inputs: &[(Id, Type)], context: &Context, unit: &Batch) -> Result<Step> {
     let run: Run = match &expr.kind {
-        Kind::Const(bytes) => return Values::scalar(expr.ty, bytes.as_deref(), context).map(Step::Known),
+        Kind::Const(bytes) => {
+            let value = Values::scalar(expr.ty, bytes.as_deref(), context)?;
+            return unit.count(&value).map(|()| Step::Known(value));
+        }
         Kind::Untyped { text, .. } => {
             return Values::scalar(expr.ty, text.as_deref().map(str::as_bytes), context).map(Step::Known);
         }
@@ -174,7 +229,7 @@ fn compile(expr: &Expr, inputs: &[(Id, Type)], context: &Context) -> Result<Step
             Box::new(move |batch| Ok(batch.columns[index].clone()))
         }
         _ => {
-            let args = expr.args.iter().map(|arg| compile(arg, inputs, context)).collect::<Result<Vec<_>>>()?;
+            let args = expr.args.iter().map(|arg| compile(arg, inputs, context, unit)).collect::<Result<Vec<_>>>()?;
             let is_strict = match &expr.kind {
                 Kind::Call(function) => function.is_strict,
                 Kind::Compare(operator) => !matches!(operator, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom),
@@ -188,7 +243,7 @@ fn compile(expr: &Expr, inputs: &[(Id, Type)], context: &Context) -> Result<Step
                 && !matches!(&expr.kind, Kind::Call(it) if it.is_volatile);
             let run = compound(expr, args, *context)?;
             // A constant that fails does so only once a row reaches it.
-            match is_known.then(|| run(&Batch { rows: 1, columns: Vec::new(), locals: Vec::new() })) {
+            match is_known.then(|| run(unit)) {
                 Some(Ok(value)) => return Ok(Step::Known(Values { is_scalar: true, ..value })),
                 _ => run,
             }
@@ -199,7 +254,11 @@ fn compile(expr: &Expr, inputs: &[(Id, Type)], context: &Context) -> Result<Step
 
 /// A step that needs all of its arguments.
 fn strict(args: Vec<Step>, apply: impl Fn(&[Values], usize) -> Result<Values> + Send + Sync + 'static) -> Run {
-    Box::new(move |batch| apply(&args.iter().map(|arg| arg.run(batch)).collect::<Result<Vec<_>>>()?, batch.rows))
+    Box::new(move |batch| {
+        let args = args.iter().map(|arg| arg.run(batch)).collect::<Result<Vec<_>>>()?;
+        let result = apply(&args, batch.rows)?;
+        batch.count(&result).map(|()| result)
+    })
 }
 
 fn compound(expr: &Expr, args: Vec<Step>, context: Context) -> Result<Run> {

@@ -3,13 +3,22 @@
 use datafusion::arrow::array::ArrayRef;
 use millrace_types::time::Zone;
 use millrace_types::tuple::{Field, check_size, take_field};
-use millrace_types::{Result, SqlState, Type};
+use millrace_types::{Error, Result, SqlState, Type};
 
 use super::Values;
-use crate::columnar::{ColumnBuilder, Encoder};
+use crate::columnar::{ColumnBuilder, Encoder, weight};
 
-/// Arrow counts an array's bytes in 31 bits.
-const MAX_BATCH_BYTES: usize = 1 << 30;
+/// What one step may make of several rows at once.
+const MAX_PIECE_BYTES: usize = 32 << 20;
+
+/// [`Program::run`](super::Program::run) answers this error by taking fewer rows at a time.
+pub fn check_piece(rows: usize, bytes: usize) -> Result<()> {
+    if rows > 1 && bytes > MAX_PIECE_BYTES { Err(too_large()) } else { Ok(()) }
+}
+
+pub fn too_large() -> Error {
+    SqlState::OUT_OF_MEMORY.error("the values of an expression are too large to be held together")
+}
 
 pub struct Shape {
     pub types: Vec<Type>,
@@ -35,6 +44,13 @@ impl Shape {
     ) -> Result<Values> {
         let is_scalar = !self.is_volatile && args.iter().all(|arg| arg.is_scalar);
         let rows = if is_scalar { 1 } else { rows };
+        let weight_of = |is_scalar: bool| -> usize {
+            args.iter().filter(|arg| arg.is_scalar == is_scalar).map(|arg| weight(arg.array.as_ref())).sum()
+        };
+        let (of_rows, of_scalars) = (weight_of(false), weight_of(true));
+        check_piece(rows, of_rows)?;
+        // There is room for two of the largest values.
+        check_size((of_rows + of_scalars) / 2)?;
         let columns =
             args.iter().zip(&self.types).map(|(arg, ty)| encoded(&arg.array, *ty)).collect::<Result<Vec<_>>>()?;
         let mut unread: Vec<&[u8]> = columns.iter().map(Vec::as_slice).collect();
@@ -49,10 +65,7 @@ impl Shape {
             let is_present = body(&values, &mut out)?;
             bytes += out.len();
             check_size(out.len())?;
-            if bytes > MAX_BATCH_BYTES {
-                return Err(SqlState::LIMIT_EXCEEDED
-                    .error("the values of an expression take more than 1 GB for one batch of rows"));
-            }
+            check_piece(rows, bytes)?;
             results.push(is_present.then_some(&out))?;
         }
         Ok(Values { array: results.finish()?, is_scalar })

@@ -12,6 +12,7 @@ use millrace_types::{Column, Result, SqlState};
 use crate::dialect::Direction;
 use crate::error::ToSql;
 use crate::query::Results;
+use crate::session::Charge;
 
 /// Its futures may be dropped and called again without losing a row.
 pub struct Cursor {
@@ -23,8 +24,15 @@ pub struct Cursor {
     loaded: u64,
     /// As in Postgres: 0 before the first row, n on row n, and one more than the last after the end.
     position: u64,
+    /// None for the unnamed portal, of which a session has one.
+    held: Option<Held>,
+}
+
+/// The rows that a cursor keeps, and what counts them.
+pub enum Held {
+    Chunk(Charge),
     /// A scrolling cursor keeps every row that it has read.
-    kept: Option<MemoryReservation>,
+    All(MemoryReservation),
 }
 
 /// What is left of a FETCH once the cursor has been moved.
@@ -35,14 +43,14 @@ pub enum Fetch {
 }
 
 impl Cursor {
-    pub fn new(results: Results, kept: Option<MemoryReservation>) -> Self {
+    pub fn new(results: Results, held: Option<Held>) -> Self {
         Self {
             columns: results.columns,
             source: Some(results.rows),
             chunks: VecDeque::new(),
             loaded: 0,
             position: 0,
-            kept,
+            held,
         }
     }
 
@@ -55,8 +63,10 @@ impl Cursor {
                 None => self.source = None,
                 Some(chunk) if chunk.is_empty() => {}
                 Some(chunk) => {
-                    match &mut self.kept {
-                        Some(memory) => memory.try_grow(chunk.byte_size() + 16 * chunk.len()).sql()?,
+                    let bytes = chunk.byte_size() + 16 * chunk.len();
+                    match &mut self.held {
+                        Some(Held::All(memory)) => memory.try_grow(bytes).sql()?,
+                        Some(Held::Chunk(charge)) => charge.resize(bytes).map(|()| self.chunks.clear())?,
                         None => self.chunks.clear(),
                     }
                     self.loaded += chunk.len() as u64;
@@ -88,7 +98,7 @@ impl Cursor {
     }
 
     async fn seek(&mut self, position: u64) -> Result<()> {
-        if position < self.position && self.kept.is_none() {
+        if position < self.position && !matches!(self.held, Some(Held::All(_))) {
             let error = SqlState::WRONG_STATE.error("cursor can only scan forward");
             return Err(error.with_hint("Declare it with SCROLL option to enable backward scan."));
         }

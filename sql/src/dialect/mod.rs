@@ -23,13 +23,12 @@ mod statement;
 mod subqueries;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod types;
 
 pub use at::{At, Start};
 use datafusion::sql::sqlparser::ast::{Expr, Query};
-use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
-use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::Token;
 pub use ddl::temporary_if;
 pub use definition::*;
 pub use dml::is_default;
@@ -41,9 +40,8 @@ pub use parser::{MAX_NAME_BYTES, normalize, normalize_name, quote, select_from, 
 use parser::{Parser, Signs};
 pub use roles::*;
 pub use statement::*;
+use tokens::{Admit, tokenize};
 pub use types::resolve_type;
-
-use crate::error::ToSql;
 
 #[derive(Debug, Default)]
 pub struct Parsed {
@@ -53,8 +51,12 @@ pub struct Parsed {
 }
 
 pub fn parse(sql: &str, max_nesting: usize) -> Result<Parsed> {
+    parse_within(sql, max_nesting, &mut |_| Ok(()))
+}
+
+pub fn parse_within(sql: &str, max_nesting: usize, admit: Admit<'_>) -> Result<Parsed> {
     let grammar = Grammar::default();
-    let (mut parser, parameters) = start(&grammar, sql, max_nesting)?;
+    let (mut parser, parameters) = start_within(&grammar, sql, max_nesting, admit)?;
     let mut statements = Vec::new();
     loop {
         while parser.eat_token(Token::SemiColon) {}
@@ -81,21 +83,28 @@ pub fn parse_query(sql: &str, max_nesting: usize) -> Result<Box<Query>> {
 /// Parses a name that an option gives as text.
 pub fn parse_name(text: &str) -> Result<Name> {
     let grammar = Grammar::default();
-    let mut parser = start(&grammar, text, 1)?.0;
+    let mut parser = start_within(&grammar, text, 1, &mut tokens::a_few)?.0;
     parser.name().and_then(|name| if *parser.peek() == Token::EOF { Ok(name) } else { Err(parser.unexpected()) })
 }
 
 /// Parses a type's name that a value gives as text.
 pub fn parse_type(text: &str) -> Result<millrace_types::Type> {
     let grammar = Grammar::default();
-    let mut parser = start(&grammar, text, 4)?.0;
+    let mut parser = start_within(&grammar, text, 4, &mut tokens::a_few)?.0;
     parser.data_type().and_then(|ty| if *parser.peek() == Token::EOF { Ok(ty) } else { Err(parser.unexpected()) })
 }
 
 fn start<'a>(grammar: &'a Grammar, sql: &'a str, max_nesting: usize) -> Result<(Parser<'a>, usize)> {
-    let mut tokens =
-        Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location().map_err(ParserError::from).sql()?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    start_within(grammar, sql, max_nesting, &mut |_| Ok(()))
+}
+
+fn start_within<'a>(
+    grammar: &'a Grammar,
+    sql: &'a str,
+    max_nesting: usize,
+    admit: Admit<'_>,
+) -> Result<(Parser<'a>, usize)> {
+    let mut tokens = tokenize(sql, admit)?;
     spellings::rewrite(&mut tokens)?;
     let (locks, has_row_values) = (locking::rewrite(&mut tokens), row_values::may_occur(&tokens));
     let may_be_too_deep = nesting::check_tokens(&tokens, max_nesting)?;

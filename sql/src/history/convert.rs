@@ -18,7 +18,7 @@ use millrace_engine::read::View;
 use millrace_engine::{Engine, Epoch, Error as EngineError, Offset};
 use millrace_types::time::Zone;
 use millrace_types::{Error, Result};
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Runtime};
 use tokio_util::sync::CancellationToken;
 
 use super::History;
@@ -61,11 +61,13 @@ impl History {
             engine.check_space().sql()?;
             let name = new_name(log, offsets.start, epoch);
             let mut upload = self.store.put_multipart(&Path::from(name.as_str())).await.sql()?;
-            let job = Job { name, topic, view, segment, offsets, stop: stop.clone(), runtime: Handle::current() };
+            let job = Job { name, topic, view, segment, offsets, stop: stop.clone() };
             let written = in_background(move || {
-                let written = job.write(&mut *upload);
+                // A thread that this one starts has its priority, so it must not join a shared pool.
+                let runtime = Builder::new_current_thread().enable_time().thread_name("convert").build().sql()?;
+                let written = job.write(&mut *upload, &runtime);
                 if !matches!(written, Ok(Some(_)))
-                    && let Err(error) = job.runtime.block_on(upload.abort())
+                    && let Err(error) = runtime.block_on(upload.abort())
                 {
                     tracing::debug!("a draft is left for the sweep: {error}");
                 }
@@ -142,7 +144,6 @@ struct Job {
     segment: Segment,
     offsets: Range<Offset>,
     stop: CancellationToken,
-    runtime: Handle,
 }
 
 impl Job {
@@ -166,7 +167,7 @@ impl Job {
         properties.build()
     }
 
-    fn write(&self, upload: &mut dyn MultipartUpload) -> Result<Option<HistoryFile>> {
+    fn write(&self, upload: &mut dyn MultipartUpload, runtime: &Runtime) -> Result<Option<HistoryFile>> {
         let projection = Projection::new(self.topic.clone(), self.topic.schema.all_columns(), Zone::UTC);
         let (schema, parquet_schema) = format::file_schema(&projection.references, &projection.columns).sql()?;
         let options = ArrowWriterOptions::new()
@@ -176,7 +177,7 @@ impl Job {
         let mut writer = ArrowWriter::try_new_with_options(Sink::default(), schema.clone(), options).sql()?;
         let mut send = |sink: &mut Sink| {
             sink.unsent_bytes = 0;
-            self.runtime.block_on(upload.put_part(sink.unsent.drain(..).map(Bytes::from).collect())).sql()
+            runtime.block_on(upload.put_part(sink.unsent.drain(..).map(Bytes::from).collect())).sql()
         };
         let (mut next, mut plain_bytes, mut group_start, mut ends) = (self.offsets.start, 0, 0, None);
         while next < self.offsets.end {
@@ -207,7 +208,7 @@ impl Job {
         writer.write_all(&table).sql()?;
         let mut sink = writer.into_inner().sql()?;
         send(&mut sink)?;
-        self.runtime.block_on(upload.complete()).sql()?;
+        runtime.block_on(upload.complete()).sql()?;
 
         let (first, last) = ends.ok_or_else(|| Error::internal("a segment has fewer rows than its log counts"))?;
         let columns =

@@ -11,12 +11,14 @@ use datafusion::logical_expr::{
     self as df, Case, ColumnarValue, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 use millrace_types::{Result, SqlState};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::Planner;
-use crate::columnar::arrow_type;
+use super::{Planner, Width};
+use crate::columnar::{arrow_type, weight, widest_copy};
 use crate::compute::{Program, Values, can_fail, is_exact_cast};
 use crate::error::{ToSql, external};
+use crate::query::Meter;
 use crate::semantics::{Expr, Kind, pack};
 
 #[derive(Debug)]
@@ -28,6 +30,9 @@ struct Computed {
     can_fail: bool,
     dropped: CancellationToken,
     signature: Signature,
+    width: Arc<Width>,
+    /// For its latest result.
+    meter: Mutex<Meter>,
 }
 
 impl PartialEq for Computed {
@@ -72,7 +77,12 @@ impl ScalarUDFImpl for Computed {
             })
         };
         let columns = call.args.into_iter().map(values).collect::<DfResult<_>>()?;
-        self.program.run(columns, call.number_rows).map(ColumnarValue::Array).map_err(external)
+        let mut admit = |rows: usize, bytes: usize| {
+            // The rows that are still to come are taken to be like these.
+            self.width.check(call.number_rows, bytes * call.number_rows / rows)?;
+            self.meter.lock().cover(bytes)
+        };
+        self.program.run(columns, call.number_rows, &mut admit).map(ColumnarValue::Array).map_err(external)
     }
 }
 
@@ -116,8 +126,13 @@ impl Planner<'_> {
         }
         let program = Program::new(expr, &self.context)?;
         if let Some(value) = program.known() {
+            // As a column, it is copied for each row.
+            let batch_bytes = self.width.batch_rows * widest_copy(value.as_ref());
+            self.width.check(self.width.batch_rows, batch_bytes)?;
+            self.width.hold(weight(value.as_ref()) + batch_bytes.saturating_sub(self.width.batch_bytes))?;
             return ScalarValue::try_from_array(value, 0).map(lit).sql();
         }
+        self.width.hold(program.constant_bytes)?;
         let id = self.new_id(if let Kind::Call(function) = &expr.kind { function.name } else { "compute" });
         let args: Vec<_> = program.inputs.iter().map(|(id, _)| self.column(*id)).collect();
         let volatility = if expr.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
@@ -130,6 +145,8 @@ impl Planner<'_> {
             can_fail: can_fail(expr),
             dropped: self.bound.dropped.clone(),
             signature,
+            width: self.width.clone(),
+            meter: Mutex::new(self.width.meter()),
         };
         Ok(Arc::new(ScalarUDF::from(computed)).call(args))
     }

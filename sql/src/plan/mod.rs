@@ -12,6 +12,8 @@ mod recursion;
 mod series;
 mod shared;
 mod subquery;
+mod weigh;
+mod width;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,6 +31,7 @@ pub use expression::guarded;
 use millrace_types::{Context, Result, SqlState, Type};
 pub use physical::{optimize, physical, rules};
 use subquery::Domain;
+pub use width::Width;
 
 use crate::error::ToSql;
 use crate::semantics::{Bound, Expr, INT8, Id, Kind, Rel, Shared, SortKey, Window, ordinals};
@@ -39,6 +42,7 @@ const MAX_STEPS: usize = 20_000;
 
 pub struct Planner<'a> {
     state: &'a SessionState,
+    width: Arc<Width>,
     context: Context,
     /// One for each of the statement's relations, with its name.
     tables: Vec<(String, Arc<dyn TableProvider>)>,
@@ -73,6 +77,7 @@ pub fn logical(
 ) -> Result<Plan> {
     let mut planner = Planner {
         state,
+        width: Width::of(state)?,
         context,
         tables,
         has_waits,
@@ -227,8 +232,11 @@ impl Planner<'_> {
 
     fn values(&self, columns: &[(Id, Type)], rows: &[Vec<Expr>]) -> Result<Plan> {
         let column = |place: usize| {
-            let values =
-                rows.iter().map(|row| compute::evaluate(&row[place], &self.context)).collect::<Result<Vec<_>>>()?;
+            let value = |row: &Vec<Expr>| {
+                let value = compute::evaluate(&row[place], &self.context)?;
+                self.width.hold(columnar::weight(value.as_ref())).map(|()| value)
+            };
+            let values = rows.iter().map(value).collect::<Result<Vec<_>>>()?;
             concat(&Vec::from_iter(values.iter().map(|value| &**value))).sql()
         };
         let batch =

@@ -13,7 +13,8 @@ use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use millrace_types::Result;
 
-use super::guarded;
+use super::weigh::weigh;
+use super::{Width, guarded};
 use crate::error::ToSql;
 
 const MAX_TOP_ROWS: usize = 16 << 10;
@@ -50,7 +51,9 @@ pub fn optimize(plan: Plan, state: &SessionState) -> Result<Plan> {
 
 pub async fn physical(plan: &Plan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
     let plan = state.query_planner().create_physical_plan(plan, state).await.sql()?;
-    Ok(plan.transform_up(make_interruptible).and_then(|plan| plan.data.transform_up(make_spillable)).sql()?.data)
+    let (plan, width) = (plan.transform_up(make_spillable).sql()?.data, Width::of(state)?);
+    let plan = plan.transform_up(make_interruptible).sql()?.data;
+    Ok(plan.transform_up(|step| weigh(step, &width)).sql()?.data)
 }
 
 /// DataFusion yields to the runtime only where it reads. A join can give any number of rows from one batch, so a

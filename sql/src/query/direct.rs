@@ -18,6 +18,8 @@ use crate::scan::{Bounds, Chunk, Located, OrderedRead, Projection};
 use crate::semantics::{Operand, has_foreign_clause};
 use crate::write::Writes;
 
+const MAX_REPEATS: usize = 4;
+
 struct Direct {
     name: Name,
     topic: Arc<Topic>,
@@ -105,7 +107,7 @@ pub async fn run(env: &Env, writes: &mut Writes, query: &Query) -> Result<Option
     let read = OrderedRead::new(&sources[0], projection, direct.bounds, None, direct.limit)?;
     // Decoding Parquet is a query's kind of work. Copying from the log is not worth a hop to another thread.
     let (needs_history, rows) = (read.needs_history(), read.into_stream(Chunk::into_rows));
-    let rows = if needs_history { env.database.queries.stream(rows, ()) } else { rows.boxed() };
+    let rows = if needs_history { env.database.queries.threads.stream(rows, ()) } else { rows.boxed() };
     let results = Results { columns: direct.columns.into(), rows };
     Ok(Some(match needs {
         Some(needs) => access::while_allowed(env, needs, results),
@@ -195,6 +197,11 @@ fn recognize(env: &Env, query: &Query) -> Option<Direct> {
     let reads_whole_rows = topic.schema.user_columns().iter().all(|column| references.contains(column));
     let is_by_key = at.is_none() && topic.config.is_keyed();
     if (at.is_none() && !is_by_key && !reads_whole_rows) || references.len() > crate::semantics::MAX_RESULT_COLUMNS {
+        return None;
+    }
+    // The planner counts the memory of a value that is copied many times.
+    if references.iter().enumerate().filter(|(index, it)| references[..*index].contains(it)).nth(MAX_REPEATS).is_some()
+    {
         return None;
     }
     let mut columns = topic.describe(&references);

@@ -1,5 +1,6 @@
 //! A bound query with what it reads, on its way to rows.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
@@ -11,18 +12,21 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::sqlparser::ast::Query;
-use futures::stream::{self, StreamExt, TryStreamExt};
+use futures::stream::{self, Stream, StreamExt, TryStreamExt};
 use millrace_types::tuple::Rows;
 use millrace_types::{Result, Type};
 
 use super::given::memory_table;
-use super::{Env, Queries, Results, changed, sources};
+use super::{COPIES, Env, Queries, Results, changed, sources};
 use crate::catalog::Topic;
 use crate::error::ToSql;
+use crate::plan::Width;
 use crate::scan::{Located, Source, TopicTable, Wait};
 use crate::semantics::{Binder, Bound, Rel, Relation};
 use crate::write::Writes;
 use crate::{access, columnar, compute, plan};
+
+const LARGE_ROWS: u64 = 1_000_000;
 
 pub(super) struct Job {
     env: Env,
@@ -31,6 +35,13 @@ pub(super) struct Job {
     system_rows: Vec<Rows>,
     /// Its rows are to be locked, and two statements that locked them in different orders could deadlock.
     is_serial: bool,
+}
+
+/// One try at running it.
+struct Planned {
+    state: SessionState,
+    plan: Arc<dyn ExecutionPlan>,
+    width: Arc<Width>,
 }
 
 impl Job {
@@ -53,15 +64,17 @@ impl Job {
         }
     }
 
-    fn logical_plan(self) -> Result<(SessionState, LogicalPlan)> {
+    fn logical_plan(&self, width: Arc<Width>) -> Result<(SessionState, LogicalPlan)> {
         let (mut state, zone) = (self.env.database.queries.state.clone(), self.env.context.zone);
+        state.config_mut().options_mut().execution.batch_size = ConfigNonZeroUsize::try_new(width.batch_rows).sql()?;
+        state.config_mut().set_extension(width);
         let waits: Vec<Wait> = self.sources.iter().filter_map(|source| Some(source.at.as_ref()?.1)).collect();
         if !waits.is_empty() || self.is_serial || self.sources.is_empty() {
             // Spreading rows over threads would lose their order.
             state.config_mut().options_mut().execution.target_partitions = 1;
         }
         let (mut sources, mut system_rows, mut tables) =
-            (self.sources.into_iter(), self.system_rows.into_iter(), Vec::new());
+            (self.sources.iter().cloned(), self.system_rows.iter().cloned(), Vec::new());
         for (name, relation) in &self.bound.relations {
             let table: Arc<dyn TableProvider> = match relation {
                 Relation::Topic(..) => Arc::new(TopicTable::new(sources.next().expect("each topic was pinned"), zone)),
@@ -78,18 +91,61 @@ impl Job {
         Ok((state, plan))
     }
 
-    async fn physical_plan(self) -> Result<(SessionState, Arc<dyn ExecutionPlan>)> {
-        let (state, plan) = Queries::aside(move || self.logical_plan()).await?;
-        plan::physical(&plan, &state).await.map(|plan| (state, plan))
+    async fn physical_plan(self: Arc<Self>, mut batch_rows: Option<usize>) -> Result<Planned> {
+        loop {
+            let usual = &self.env.database.queries.state;
+            let width = Arc::new(Width::new(usual, batch_rows.unwrap_or(usual.config().batch_size())));
+            let (job, for_plan) = (self.clone(), width.clone());
+            match Queries::aside(move || job.logical_plan(for_plan)).await {
+                Ok((state, plan)) => {
+                    return plan::physical(&plan, &state).await.map(|plan| Planned { state, plan, width });
+                }
+                Err(error) => batch_rows = Some(width.settle().ok_or(error)?),
+            }
+        }
+    }
+
+    /// Until the first rows come, it may start again with smaller batches.
+    async fn rows(self: Arc<Self>, mut planned: Planned) -> Result<impl Stream<Item = Result<Rows>> + use<>> {
+        loop {
+            let Planned { state, plan, width } = planned;
+            let (columns, mut meter, for_rows) = (self.bound.columns.clone(), width.meter(), width.clone());
+            let encode = move |batch: Result<RecordBatch>| {
+                let batch = batch?;
+                let bytes: usize = batch.columns().iter().map(|column| columnar::weight(column.as_ref())).sum();
+                for_rows.check(batch.num_rows(), bytes)?;
+                meter.cover(COPIES * bytes)?;
+                columnar::to_rows(&batch, &columns)
+            };
+            let batches = execute_stream(plan, state.task_ctx()).sql()?.map(ToSql::sql);
+            let mut rest = batches.try_filter(|batch| ready(batch.num_rows() > 0)).map(encode).fuse();
+            let first = rest.next().await;
+            let Some(batch_rows) = width.settle() else { return Ok(stream::iter(first).chain(rest)) };
+            drop((first, rest));
+            planned = self.clone().physical_plan(Some(batch_rows)).await?;
+        }
+    }
+
+    /// Reads by key or from an offset are seldom large, however large their topics.
+    fn is_large(&self) -> bool {
+        let scanned = self.sources.iter().filter(|source| source.at.is_none() && !source.topic.config.is_keyed());
+        let rows =
+            scanned.flat_map(|source| source.views.iter()).map(|it| it.end_offset.saturating_sub(it.start_offset));
+        rows.sum::<u64>() >= LARGE_ROWS
     }
 
     /// A select list with no FROM needs no plan.
     fn only_row(&self) -> Option<impl FnOnce() -> Result<Rows> + use<>> {
         let Rel::Project(input, list) = &self.bound.rel else { return None };
         let (list, columns, context) = (list.clone(), self.bound.columns.clone(), self.env.context);
+        let mut meter = self.env.database.queries.meter("a select list");
         (**input == Rel::Unit && list.len() == columns.len() && !list.iter().any(|(_, expr)| expr.has_subquery()))
             .then_some(move || {
-                let values = list.iter().map(|(_, expr)| compute::evaluate(expr, &context)).collect::<Result<_>>()?;
+                let mut values = Vec::new();
+                for (_, expr) in &list {
+                    meter
+                        .add(COPIES * columnar::weight(values.push_mut(compute::evaluate(expr, &context)?).as_ref()))?;
+                }
                 let schema = columnar::schema(
                     &Vec::from_iter(list.iter().map(|(_, expr)| millrace_types::Column::new("", expr.ty))),
                     context.zone,
@@ -122,28 +178,35 @@ impl Job {
         if let Some(only_row) = self.only_row() {
             return Ok(Results {
                 columns,
-                rows: database.queries.stream(stream::once(Queries::aside(only_row)), guard),
+                rows: database.queries.threads.stream(stream::once(Queries::aside(only_row)), guard),
             });
         }
-        let ((state, plan), for_rows) = (database.queries.run(self.physical_plan()).await?, columns.clone());
-        let batches = stream::once(async move { execute_stream(plan, state.task_ctx()) }).try_flatten();
-        Ok(Results {
-            columns,
-            rows: database.queries.stream(batches.map(move |batch| columnar::to_rows(&batch.sql()?, &for_rows)), guard),
-        })
+        let job = Arc::new(self);
+        let planned = database.queries.threads.run(job.clone().physical_plan(None)).await?;
+        let threads =
+            if job.is_large() { database.queries.threads_for_large().await } else { &database.queries.threads };
+        Ok(Results { columns, rows: threads.stream(stream::once(job.rows(planned)).try_flatten(), guard) })
     }
 
     pub async fn explain(self, analyze: bool, verbose: bool) -> Result<String> {
         let (database, _guard) = (self.env.database.clone(), self.bound.dropped.clone().drop_guard());
         let explain = async move {
-            let (state, plan) = self.physical_plan().await?;
-            if !analyze {
-                return Ok(DisplayableExecutionPlan::new(&*plan).indent(verbose).to_string());
+            let (job, mut batch_rows) = (Arc::new(self), None);
+            loop {
+                let Planned { state, plan, width } = job.clone().physical_plan(batch_rows).await?;
+                if !analyze {
+                    return Ok(DisplayableExecutionPlan::new(&*plan).indent(verbose).to_string());
+                }
+                let ran = execute_stream(plan.clone(), state.task_ctx()).sql()?.try_for_each(|_| ready(Ok(()))).await;
+                batch_rows = width.settle();
+                if batch_rows.is_none() {
+                    return ran
+                        .sql()
+                        .map(|()| DisplayableExecutionPlan::with_metrics(&*plan).indent(verbose).to_string());
+                }
             }
-            execute_stream(plan.clone(), state.task_ctx()).sql()?.try_for_each(|_| async { Ok(()) }).await.sql()?;
-            Ok(DisplayableExecutionPlan::with_metrics(&*plan).indent(verbose).to_string())
         };
-        database.queries.run(explain).await
+        database.queries.threads.run(explain).await
     }
 }
 

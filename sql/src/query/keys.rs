@@ -17,9 +17,6 @@ use crate::scan::{Located, keys_of};
 use crate::semantics::{Operand, Value};
 use crate::write::Writes;
 
-/// A lookup that finds less than this does not count against `query_memory`.
-const UNCOUNTED_BYTES: usize = 1 << 20;
-
 #[derive(Clone, Debug)]
 enum Choices {
     List(Vec<Operand>),
@@ -172,20 +169,14 @@ pub async fn look_up(
             None => by_log.entry(log).or_default().push(key.clone()),
         }
     }
-    let (mut memory, mut bytes) = (None, 0);
+    let mut meter = env.database.queries.meter("a lookup");
     let logs: Vec<LogId> = by_log.keys().copied().collect();
     let Some(views) = sources::views_of(env, writes, &[topic], &logs).await? else { return Ok(None) };
     for (mut view, (log, keys)) in views.into_iter().zip(by_log) {
         view.hide_truncated(topic);
         let mut newest = view.newest(Some(&keys), env.rows_since(topic));
         while let Some(page) = newest.next().await.sql()? {
-            bytes += page.iter().map(|row| row.row().record.row.len()).sum::<usize>();
-            if bytes > UNCOUNTED_BYTES {
-                memory
-                    .get_or_insert_with(|| env.database.queries.reservation("a lookup"))
-                    .try_resize(2 * bytes)
-                    .sql()?;
-            }
+            meter.add(super::COPIES * page.iter().map(|row| row.row().record.row.len()).sum::<usize>())?;
             rows.extend(page.into_iter().map(|row| (log.partition, row)));
         }
     }

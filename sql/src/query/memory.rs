@@ -5,11 +5,17 @@
 //! hold back anyway, are never refused: refused, they spill, and that path can deadlock.
 
 use std::fmt;
+use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 
+use crate::error::ToSql;
+
+pub const UNCOUNTED_BYTES: usize = 1 << 20;
+/// Rows are copied once more on their way to a client or a log.
+pub const COPIES: usize = 2;
 /// What those that can spill leave free, for the step that combines their output.
 const KEPT_BACK_BYTES: usize = 256 << 20;
 
@@ -102,5 +108,41 @@ impl MemoryPool for Pool {
 
     fn memory_limit(&self) -> MemoryLimit {
         MemoryLimit::Finite(self.bytes)
+    }
+}
+
+/// Counts memory that is held outside DataFusion. So that small statements never wait for the pool's lock, or fail
+/// for want of what large ones have taken, it starts at [`UNCOUNTED_BYTES`].
+#[derive(Debug)]
+pub struct Meter {
+    pool: Arc<dyn MemoryPool>,
+    holder: &'static str,
+    bytes: usize,
+    memory: Option<MemoryReservation>,
+}
+
+impl Meter {
+    pub fn new(pool: Arc<dyn MemoryPool>, holder: &'static str) -> Self {
+        Self { pool, holder, bytes: 0, memory: None }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Sets the count. Lowering it never fails.
+    #[inline]
+    pub fn cover(&mut self, bytes: usize) -> millrace_types::Result<()> {
+        let counted = bytes.saturating_sub(1) / UNCOUNTED_BYTES * UNCOUNTED_BYTES;
+        if counted != self.memory.as_ref().map_or(0, MemoryReservation::size) {
+            let memory = self.memory.get_or_insert_with(|| MemoryConsumer::new(self.holder).register(&self.pool));
+            memory.try_resize(counted).sql()?;
+        }
+        self.bytes = bytes;
+        Ok(())
+    }
+
+    pub fn add(&mut self, bytes: usize) -> millrace_types::Result<()> {
+        self.cover(self.bytes + bytes)
     }
 }

@@ -20,6 +20,7 @@ pub use given::Given;
 use job::Job;
 pub use job::Repeatable;
 pub use keys::{KeyFilter, column_of, conjuncts, fit, is_comparable, look_up};
+pub use memory::{COPIES, Meter, UNCOUNTED_BYTES};
 use millrace_engine::read::View;
 use millrace_engine::{LogId, Micros};
 use millrace_types::time::timestamp_from_unix;
@@ -137,6 +138,11 @@ impl Results {
         Ok(Some(std::mem::replace(unread, unread.slice(count..unread.len())).slice(0..count)))
     }
 
+    /// Keeps `meter` for as long as the rows are.
+    pub fn counted_by(self, meter: Meter) -> Self {
+        Self { rows: self.rows.inspect(move |_| _ = meter.bytes()).boxed(), ..self }
+    }
+
     pub fn ready(columns: impl Into<Arc<[Column]>>, chunks: Vec<Rows>) -> Self {
         Self { columns: columns.into(), rows: stream::iter(chunks).map(Ok).boxed() }
     }
@@ -200,12 +206,13 @@ pub async fn describe_exprs(env: &Env, exprs: &[&Expr], targets: &[Type]) -> Res
 
 /// The values of expressions that have no FROM clause. Each has a target, as in [`run`].
 pub async fn evaluate(env: &Env, writes: &mut Writes, exprs: &[&Expr], targets: &[Type]) -> Result<Vec<Value>> {
-    let mut values = Vec::new();
+    let (mut values, mut meter) = (Vec::new(), env.database.queries.meter("VALUES"));
     for (exprs, targets) in exprs.chunks(EXPRS_PER_QUERY).zip(targets.chunks(EXPRS_PER_QUERY)) {
         let query = select_list(exprs)?;
         let Results { columns, mut rows } = Box::pin(run(env, writes, &query, targets)).await?;
         let before = values.len();
         while let Some(chunk) = rows.try_next().await? {
+            meter.add(chunk.byte_size())?;
             for row in chunk.iter() {
                 let mut fields = Vec::new();
                 tuple::split(row, &mut fields)?;

@@ -178,9 +178,12 @@ pub fn evaluate(env: &Env, exprs: &[Quick], rows: &Rows) -> Result<Rows> {
         exprs.iter().try_for_each(|expr| expr.check_constants(env))?;
     }
     let (mut fields, mut output) = (Vec::new(), RowsBuilder::default());
+    let mut meter = env.database.queries.meter("a select list");
     for row in rows.iter() {
         tuple::split(row, &mut fields)?;
-        output.push_with(exprs.len(), |out| exprs.iter().try_for_each(|expr| expr.put(env, &fields, out)))?;
+        output.push_with(exprs.len(), |out| {
+            exprs.iter().try_for_each(|expr| expr.put(env, &fields, out).and_then(|()| meter.cover(out.len())))
+        })?;
     }
     Ok(output.finish())
 }

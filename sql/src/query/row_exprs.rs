@@ -6,8 +6,8 @@ use datafusion::sql::sqlparser::ast::SelectItem;
 use millrace_types::tuple::{self, Rows, RowsBuilder};
 use millrace_types::{Column, Result, Type};
 
-use super::Env;
 use super::quick::{self, Quick};
+use super::{COPIES, Env};
 use crate::columnar::{self, ColumnBuilder, Encoder};
 use crate::compute::{Program, Values};
 use crate::semantics::Binder;
@@ -65,7 +65,11 @@ impl RowExprs {
         let form = match list.iter().map(|(_, expr)| expr.id()).collect() {
             Some(indexes) => Form::Fields(indexes),
             None => {
-                Form::Computed(list.iter().map(|(_, expr)| Program::new(expr, &env.context)).collect::<Result<_>>()?)
+                let (mut meter, mut programs) = (env.database.queries.meter("constants"), Vec::new());
+                for (_, expr) in &list {
+                    meter.add(programs.push_mut(Program::new(expr, &env.context)?).constant_bytes)?;
+                }
+                Form::Computed(programs)
             }
         };
         Ok(Self { columns: columns.into(), used: inputs, is_momentary: binder.is_momentary, is_volatile, form })
@@ -77,12 +81,14 @@ impl RowExprs {
 
     pub fn evaluate(&self, env: &Env, rows: &Rows) -> Result<Rows> {
         let (mut fields, mut output) = (Vec::new(), RowsBuilder::default());
+        let mut meter = env.database.queries.meter("a select list");
         let programs = match &self.form {
             Form::Computed(programs) => programs,
             Form::Quick(exprs) => return quick::evaluate(env, exprs, rows),
             Form::Fields(indexes) => {
                 for row in rows.iter() {
                     tuple::split(row, &mut fields)?;
+                    meter.add(indexes.iter().filter_map(|index| fields[*index]).map(<[u8]>::len).sum())?;
                     output.push(indexes.iter().map(|index| fields[*index]));
                 }
                 return Ok(output.finish());
@@ -100,7 +106,9 @@ impl RowExprs {
             Some(Values::each(arrays[self.used.iter().position(|input| input.index == *id)?].clone()))
         };
         let encoder = |(program, column): (&Program, &Column)| {
-            Encoder::new(&program.run(program.inputs.iter().filter_map(array).collect(), rows.len())?, column.ty)
+            let (inputs, before) = (program.inputs.iter().filter_map(array).collect(), meter.bytes());
+            let values = program.run(inputs, rows.len(), &mut |_, bytes| meter.cover(before + COPIES * bytes))?;
+            Encoder::new(&values, column.ty)
         };
         let encoders = programs.iter().zip(self.columns.iter()).map(encoder).collect::<Result<Vec<_>>>()?;
         columnar::encode_rows(&encoders, rows.len())

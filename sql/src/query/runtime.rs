@@ -1,7 +1,11 @@
 //! Where queries run: on threads apart from the connections' and the log's, within one pool of memory.
+//!
+//! A large query has threads in the kernel's idle class, which give way at once to any other that wakes. A low
+//! priority would not do: a write wakes several threads, and each could wait out a time slice.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
@@ -11,19 +15,37 @@ use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefau
 use datafusion::prelude::SessionConfig;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use millrace_types::{Error, Result};
+use thread_priority::{NormalThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::memory::Pool;
+use super::memory::{Meter, Pool};
 use crate::error::ToSql;
 use crate::{STACK_BYTES, plan};
+
+/// Cores have time to spare if an idle thread gets so many turns in so long.
+const SPARE_TURNS: usize = 8;
+const SPARE_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Queries {
     /// Each statement starts from a copy.
     pub state: SessionState,
+    pub threads: Threads,
+    idle_threads: Threads,
+}
+
+pub struct Threads {
     handle: Handle,
     runtime: Option<Runtime>,
+}
+
+fn become_idle() {
+    let (thread, idle) = (thread_priority::thread_native_id(), NormalThreadSchedulePolicy::Idle);
+    let policy = ThreadSchedulePolicy::Normal(idle);
+    if let Err(error) = thread_priority::set_thread_priority_and_policy(thread, ThreadPriority::Min, policy) {
+        tracing::debug!("a large query may run at full priority: {error}");
+    }
 }
 
 impl Queries {
@@ -51,23 +73,42 @@ impl Queries {
             .with_window_functions(SessionStateDefaults::default_window_functions())
             .with_optimizer_rules(plan::rules())
             .build();
-        let runtime = Builder::new_multi_thread()
-            .thread_name("query")
-            .thread_stack_size(STACK_BYTES)
-            .enable_time()
-            .build()
-            .sql()?;
-        Ok(Self { state, handle: runtime.handle().clone(), runtime: Some(runtime) })
+        let (threads, idle_threads) = (Threads::new("query", || {})?, Threads::new("large query", become_idle)?);
+        Ok(Self { state, threads, idle_threads })
     }
 
-    /// Dropping the future stops the work. A panic in it becomes an error.
-    pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-        AbortOnDropHandle::new(self.handle.spawn(work)).await.map_err(Error::internal)?
+    /// Where a large query is to run. On cores that are full, it would never end in the idle class.
+    pub async fn threads_for_large(&self) -> &Threads {
+        let turns = self.idle_threads.handle.spawn_blocking(|| (0..SPARE_TURNS).for_each(|_| std::thread::yield_now()));
+        if tokio::time::timeout(SPARE_WAIT, turns).await.is_ok() { &self.idle_threads } else { &self.threads }
     }
 
     /// For planning, which cannot be stopped halfway: on a thread of its own, a slow plan holds no other query up.
     pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
         tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+    }
+
+    /// For rows that are held outside DataFusion, to count against the same limit.
+    pub fn reservation(&self, holder: &str) -> MemoryReservation {
+        MemoryConsumer::new(holder).register(&self.state.runtime_env().memory_pool)
+    }
+
+    pub fn meter(&self, holder: &'static str) -> Meter {
+        Meter::new(self.state.runtime_env().memory_pool.clone(), holder)
+    }
+}
+
+impl Threads {
+    fn new(name: &str, at_start: fn()) -> Result<Self> {
+        let mut builder = Builder::new_multi_thread();
+        builder.thread_name(name).thread_stack_size(STACK_BYTES).on_thread_start(at_start).enable_time();
+        let runtime = builder.build().sql()?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    /// Dropping the future stops the work. A panic in it becomes an error.
+    pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        AbortOnDropHandle::new(self.handle.spawn(work)).await.map_err(Error::internal)?
     }
 
     /// Drives a stream one item ahead of its reader. `guard` is dropped when the reader is.
@@ -98,14 +139,9 @@ impl Queries {
         };
         stream::try_unfold((receiver, task, guard), next).boxed()
     }
-
-    /// For rows that are held outside DataFusion, to count against the same limit.
-    pub fn reservation(&self, holder: &str) -> MemoryReservation {
-        MemoryConsumer::new(holder).register(&self.state.runtime_env().memory_pool)
-    }
 }
 
-impl Drop for Queries {
+impl Drop for Threads {
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }

@@ -108,6 +108,8 @@ pub struct Binder<'a> {
     /// The number of relations when the last outermost WITH had been bound.
     pub(super) after_with: usize,
     pub(super) from_items: usize,
+    /// Of parameters, which are copied at each use.
+    pub(super) copies: crate::query::Meter,
     /// Counts the FROM items that may hold given rows.
     pub(super) given_reads: usize,
     pub(super) aggregates_given: bool,
@@ -141,6 +143,7 @@ impl<'a> Binder<'a> {
             last_select: Default::default(),
             after_with: 0,
             from_items: 0,
+            copies: env.database.queries.meter("parameters"),
             given_reads: 0,
             aggregates_given: false,
             session_library: None,

@@ -38,6 +38,7 @@ impl Binder<'_> {
         self.is_momentary |= operand.is_momentary();
         let (index, param) =
             if let Operand::Param(index) = operand { (Some(*index), params.get(*index)) } else { (None, None) };
+        self.copies.add(param.and_then(|param| param.value.as_ref()).map_or(0, |value| value.len()))?;
         // While a statement is prepared, a parameter's first use types the later ones.
         let known = index.and_then(|index| *self.env.inferred.lock().get(index)?);
         let text = match (operand.own_type(params)?, param) {

@@ -58,13 +58,18 @@ pub trait Client: Send {
     async fn gone(&mut self) -> Error;
 }
 
-/// Notices that wait to be sent.
+const MAX_WAITING_NOTICES: usize = 10_000;
+
+/// Notices that wait to be sent. Any more than the most are dropped.
 #[derive(Clone, Default)]
 pub struct Notices(Arc<Mutex<Vec<(Severity, Error)>>>);
 
 impl Notices {
     pub fn push(&self, severity: Severity, notice: Error) {
-        self.0.lock().push((severity, notice));
+        let mut waiting = self.0.lock();
+        if waiting.len() < MAX_WAITING_NOTICES {
+            waiting.push((severity, notice));
+        }
     }
 
     pub fn take(&self) -> Vec<(Severity, Error)> {
@@ -195,7 +200,12 @@ impl<'a> Link<'a> {
         }
         self.client.send(reply)?;
         self.has_unflushed_rows = true;
-        if self.client.is_full() { self.flush().await } else { Ok(()) }
+        if self.client.is_full() {
+            self.flush().await?;
+            // A client that keeps up would otherwise keep the thread from the others.
+            tokio::task::yield_now().await;
+        }
+        Ok(())
     }
 
     pub async fn flush(&mut self) -> Result<()> {

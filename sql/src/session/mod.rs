@@ -7,6 +7,7 @@ mod client;
 mod copy;
 mod execute;
 mod groups;
+mod memory;
 mod portal;
 mod prepare;
 mod role;
@@ -22,12 +23,14 @@ use std::sync::Arc;
 
 use client::Link;
 pub use client::{Client, Interrupt, Notices, Reply, Severity};
+use memory::Account;
+pub use memory::Charge;
 use millrace_engine::txn::Writer;
 use millrace_types::time::timestamp_from_unix;
 use millrace_types::{Context, Format, Result};
 use portal::Portal;
 use prepare::Prepared;
-pub use settings::{SERVER_VERSION, Settings};
+pub use settings::{SERVER_VERSION, Settings, parse_millis};
 use tokio::time::Instant;
 pub use transaction::TransactionStatus;
 use transaction::Txn;
@@ -35,7 +38,6 @@ use transaction::Txn;
 use crate::access::{Flow, Proof, Quota};
 use crate::catalog::{Catalog, Oid};
 use crate::database::Database;
-use crate::dialect;
 use crate::producers::{Named, Produced};
 use crate::query::{Env, Given};
 use crate::semantics::Param;
@@ -89,6 +91,9 @@ pub struct Session {
     statements: HashMap<String, Arc<Prepared>>,
     portals: HashMap<String, Portal>,
     portals_made: u64,
+    account: Arc<Account>,
+    /// For the running statement's message.
+    charge: Option<Arc<Charge>>,
 }
 
 impl Session {
@@ -101,7 +106,7 @@ impl Session {
     ) -> Result<Self> {
         let is_confirmed = database.engine.is_informed();
         let (login, catalog) = (database.admit(&identity)?, database.catalog()?);
-        let (mut initial, notices) = (Settings::default(), Notices::default());
+        let (mut initial, notices) = (Settings::of_node(&database.limits), Notices::default());
         initial.act_as(&catalog, login, None);
         let (defaults, stored) = (initial.clone(), catalog.role(login).map(|it| &it.role.settings));
         for (name, value) in stored.into_iter().flatten().filter(|(name, _)| Flow::named(name).is_none()) {
@@ -118,6 +123,8 @@ impl Session {
         database.seat(&catalog, login, identity.pid, &interrupt)?;
         Ok(Self {
             writer: database.engine.writer(identity.pid),
+            account: Account::new(&database),
+            charge: None,
             database,
             identity: Arc::new(identity),
             login,
@@ -141,11 +148,12 @@ impl Session {
     pub async fn simple_query(&mut self, sql: &str, client: &mut dyn Client) -> Result<()> {
         self.statements.remove("");
         self.portals.remove("");
-        let statements = dialect::parse(sql, self.database.limits.max_nesting)?.statements;
+        let statements = self.parse_charged(sql, false)?.statements;
         let (count, text) = (statements.len(), activity::shown(sql, &statements));
         for (index, statement) in statements.into_iter().enumerate() {
             self.txn().is_script = count > 1;
-            let prepared = Prepared { text: text.clone(), ..Prepared::unplanned(statement) };
+            let prepared =
+                Prepared { text: text.clone(), charge: self.charge.clone(), ..Prepared::unplanned(statement) };
             let mut portal = self.new_portal(Arc::new(prepared), Arc::default(), None);
             self.run_portal(&mut portal, u64::MAX, index + 1 == count, client).await?;
         }
@@ -158,6 +166,7 @@ impl Session {
     /// Sends the notices that are waiting, and the settings that have changed.
     pub fn report(&mut self, client: &mut dyn Client) -> Result<()> {
         self.show_idle();
+        self.charge = None;
         self.send_notices(&mut |reply| client.send(reply))?;
         let current = &self.settings.current;
         if !self.reported.as_ref().is_some_and(|reported| Arc::ptr_eq(reported, current)) {

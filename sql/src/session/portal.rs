@@ -8,9 +8,10 @@ use millrace_types::{Column, Error, Format, Result, SqlState};
 
 use super::client::Link;
 use super::execute::Started;
+use super::memory::PORTAL_BYTES;
 use super::prepare::Prepared;
-use super::{Client, Reply, Session, TransactionStatus, each_format};
-use crate::cursor::{Cursor, Fetch};
+use super::{Charge, Client, Reply, Session, TransactionStatus, each_format};
+use crate::cursor::{Cursor, Fetch, Held};
 use crate::dialect::{Declare, Direction, Statement};
 use crate::groups::GroupCursor;
 use crate::query::Results;
@@ -41,6 +42,8 @@ pub(super) struct Portal {
     /// As Bind listed them. A statement of a Query message has none, and describes its own rows.
     formats: Option<Vec<Format>>,
     state: State,
+    /// One with a name has it.
+    charge: Option<Charge>,
 }
 
 impl Portal {
@@ -87,7 +90,15 @@ impl Session {
     ) -> Portal {
         self.txn();
         self.portals_made += 1;
-        Portal { prepared, number: self.portals_made - 1, is_held: false, params, formats, state: State::Bound }
+        Portal {
+            prepared,
+            number: self.portals_made - 1,
+            is_held: false,
+            params,
+            formats,
+            state: State::Bound,
+            charge: None,
+        }
     }
 
     pub(super) fn group_cursors(&mut self) -> impl Iterator<Item = &mut GroupCursor> {
@@ -122,6 +133,8 @@ impl Session {
         if let Some(columns) = &prepared.columns {
             formats_for(Some(&result_formats), columns)?;
         }
+        let bytes = || PORTAL_BYTES + values.iter().flatten().map(Bytes::len).sum::<usize>();
+        let charge = (!name.is_empty()).then(|| self.account.charge(bytes())).transpose()?;
         let params = prepared
             .types
             .iter()
@@ -130,7 +143,7 @@ impl Session {
             .map(|((ty, format), value)| Param { ty: *ty, format, value })
             .collect();
         let portal = self.new_portal(prepared, params, Some(result_formats));
-        self.portals.insert(name.to_owned(), portal);
+        self.portals.insert(name.to_owned(), Portal { charge, ..portal });
         Ok(())
     }
 
@@ -171,6 +184,7 @@ impl Session {
         client: &mut dyn Client,
     ) -> Result<()> {
         self.show_running(&portal.prepared.text);
+        self.charge = portal.prepared.charge.clone();
         self.check_not_failed(portal.prepared.statement.as_ref())?;
         let Some(statement) = &portal.prepared.statement else { return client.send(Reply::EmptyQuery) };
         if matches!(portal.state, State::Group(_)) {
@@ -186,7 +200,10 @@ impl Session {
                         portal.state = State::Done;
                         return self.complete(&tag, is_last, &mut link).await;
                     }
-                    Started::Rows(results, tag) => State::Open(Cursor::new(results, None), tag),
+                    Started::Rows(results, tag) => {
+                        let held = portal.charge.as_ref().map(|_| self.account.charge(0)).transpose()?;
+                        State::Open(Cursor::new(results, held.map(Held::Chunk)), tag)
+                    }
                     Started::Fetch(cursor, rows) => State::Fetching(cursor, rows),
                 }
             }
@@ -281,7 +298,7 @@ impl Session {
             (State::Open(cursor, tag), _) => Ok((cursor, tag)),
             (State::Bound, Some(Statement::Query(query))) => {
                 let results = self.query(query, params, link).await?;
-                Ok((Cursor::new(results, None), Tag::Counted("SELECT")))
+                Ok((Cursor::new(results, Some(Held::Chunk(self.account.charge(0)?))), Tag::Counted("SELECT")))
             }
             _ => Err(cannot_run(name)),
         }
@@ -299,22 +316,27 @@ impl Session {
             self.require_block("DECLARE CURSOR")?;
         }
         self.check_name_is_free(&declare.name)?;
+        let charge = Some(self.account.charge(PORTAL_BYTES)?);
         let (columns, state) = match link.wait(Box::pin(self.join_group(declare, params.clone()))).await? {
             Some(cursor) => (cursor.shape.columns.clone(), State::Group(Box::new(cursor))),
             None => {
                 let results = self.query(&declare.query, params, link).await?;
-                let kept = declare.scroll.then(|| self.database.queries.reservation("a SCROLL cursor"));
-                (results.columns.clone(), State::Open(Cursor::new(results, kept), Tag::Counted("SELECT")))
+                let held = match declare.scroll {
+                    true => Held::All(self.database.queries.reservation("a SCROLL cursor")),
+                    false => Held::Chunk(self.account.charge(0)?),
+                };
+                (results.columns.clone(), State::Open(Cursor::new(results, Some(held)), Tag::Counted("SELECT")))
             }
         };
         let prepared = Prepared {
             columns: Some(columns),
             text: self.shown_query(),
+            charge: self.charge.clone(),
             ..Prepared::unplanned(Statement::Query(declare.query.clone()))
         };
         let format = if declare.binary { Format::Binary } else { Format::Text };
         let portal = self.new_portal(Arc::new(prepared), Arc::default(), Some(vec![format]));
-        self.portals.insert(declare.name.clone(), Portal { is_held: declare.hold, state, ..portal });
+        self.portals.insert(declare.name.clone(), Portal { is_held: declare.hold, state, charge, ..portal });
         Ok(())
     }
 

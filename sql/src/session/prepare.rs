@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use super::client::Link;
 use super::set::{describe_set_config, set_config_calls};
 use super::subqueries::unlocked;
-use super::{Client, Reply, Session};
+use super::{Charge, Client, Reply, Session};
 use crate::ddl;
-use crate::dialect::{self, AckScope, Copy, CopySubject, Creation, Ddl, Statement};
+use crate::dialect::{AckScope, Copy, CopySubject, Creation, Ddl, Statement};
 use crate::query::{self, Env, Lookup};
 use crate::semantics::Param;
 use crate::write::{InsertPlan, ModifyPlan, for_update};
@@ -38,6 +38,7 @@ pub(super) struct Prepared {
     pub plans: Mutex<Plans>,
     /// The start of the message that it came in.
     pub text: Arc<str>,
+    pub charge: Option<Arc<Charge>>,
 }
 
 impl Prepared {
@@ -48,6 +49,7 @@ impl Prepared {
             columns: None,
             plans: Mutex::default(),
             text: Arc::default(),
+            charge: None,
         }
     }
 }
@@ -75,7 +77,7 @@ impl Session {
         if name.is_empty() {
             self.statements.remove(name);
         }
-        let mut parsed = dialect::parse(sql, self.database.limits.max_nesting)?;
+        let mut parsed = self.parse_charged(sql, !name.is_empty())?;
         self.show_running(&super::activity::shown(sql, &parsed.statements));
         if parsed.statements.len() > 1 {
             return Err(SqlState::SYNTAX_ERROR.error("cannot insert multiple commands into a prepared statement"));
@@ -120,7 +122,14 @@ impl Session {
         }
         self.statements.insert(
             name.to_owned(),
-            Arc::new(Prepared { statement, types, columns, plans: Mutex::default(), text: self.shown_query() }),
+            Arc::new(Prepared {
+                statement,
+                types,
+                columns,
+                plans: Mutex::default(),
+                text: self.shown_query(),
+                charge: self.charge.clone(),
+            }),
         );
         Ok(())
     }

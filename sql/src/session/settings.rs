@@ -12,10 +12,12 @@ use millrace_types::{Error, Result, SqlState};
 use super::Severity;
 use crate::catalog::options::parse_bool;
 use crate::catalog::{Catalog, Oid, PUBLIC, SUPERUSER, SUPERUSER_NAME};
+use crate::database::Limits;
 use crate::units::parse_bytes;
 
 pub const SERVER_VERSION: &str = "15.0";
 const MAX_FETCH_BYTES: u64 = 1 << 30;
+const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -128,7 +130,7 @@ fn unrecognized(name: &str) -> Error {
     SqlState::UNDEFINED_OBJECT.error(format!("unrecognized configuration parameter \"{name}\""))
 }
 
-fn parse_millis(text: &str) -> Option<u64> {
+pub fn parse_millis(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
     let size = if unit.is_empty() { 1.0 } else { TIME_UNITS.iter().find(|(name, _)| *name == unit.trim())?.1 };
     let millis = (number.trim().parse::<f64>().ok()? * size).round();
@@ -226,6 +228,8 @@ pub struct Limit {
 #[derive(Clone, Debug)]
 pub struct Settings {
     given: BTreeMap<String, String>,
+    /// Those that the node's flags choose.
+    defaults: Arc<BTreeMap<&'static str, String>>,
     /// `session_user`.
     pub session_role: Oid,
     /// By SET ROLE.
@@ -250,6 +254,7 @@ impl Default for Settings {
     fn default() -> Self {
         let mut settings = Self {
             given: BTreeMap::new(),
+            defaults: Arc::default(),
             session_role: SUPERUSER,
             taken_role: None,
             zone: Zone::UTC,
@@ -270,6 +275,22 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn of_node(limits: &Limits) -> Self {
+        let timeouts = [
+            ("idle_in_transaction_session_timeout", limits.idle_in_transaction_timeout),
+            ("transaction_timeout", limits.transaction_timeout),
+        ];
+        let defaults = Arc::new(timeouts.map(|(name, length)| (name, show_millis(length.as_millis() as u64))).into());
+        let mut settings = Self { defaults, ..Self::default() };
+        settings.parse();
+        settings
+    }
+
+    /// About what the values that were set take.
+    pub fn bytes(&self) -> usize {
+        self.given.iter().map(|(name, value)| name.len() + value.len() + 2 * size_of::<String>()).sum()
+    }
+
     /// Names are in lower case. No value means the one in `initial`.
     pub fn set(&mut self, name: &str, value: Option<&str>, initial: &Self) -> Result<()> {
         let value = match (known(name), value) {
@@ -282,6 +303,11 @@ impl Settings {
             (None, None) => Some(initial.given.get(name).cloned().unwrap_or_default()),
             (_, None) => initial.given.get(name).cloned(),
         };
+        let added = value.as_ref().map_or(0, String::len).saturating_sub(self.given.get(name).map_or(0, String::len));
+        if self.bytes() + added > MAX_SETTINGS_BYTES && (added > 0 || !self.given.contains_key(name)) {
+            let message = format!("a session's settings are larger than {MAX_SETTINGS_BYTES} bytes");
+            return Err(SqlState::LIMIT_EXCEEDED.error(message));
+        }
         match value {
             Some(value) => self.given.insert(name.to_owned(), value),
             None => self.given.remove(name),
@@ -335,7 +361,7 @@ impl Settings {
     }
 
     fn value(&self, name: &str) -> &str {
-        let inherited = || self.given.get(&format!("default_{name}"));
+        let inherited = || self.given.get(&format!("default_{name}")).or_else(|| self.defaults.get(name));
         self.given
             .get(name)
             .or_else(inherited)
@@ -367,6 +393,7 @@ impl Settings {
             };
             let (key, is_fixed) = (name.to_ascii_lowercase(), matches!(kind, Kind::Fixed));
             let (value, was_set) = (plain(self.value(&key)), self.given.contains_key(&key));
+            let default = self.defaults.get(name).map_or(default, String::as_str);
             Described { name, value, default: plain(default), unit, ty, choices, is_fixed, was_set }
         })
     }

@@ -8,8 +8,9 @@ use millrace_types::{Error, Result, SqlState};
 use tokio::time::Instant;
 
 use super::client::Deadline;
+use super::memory::SAVEPOINT_BYTES;
 use super::settings::Limit;
-use super::{Session, SettingScopes, Severity};
+use super::{Charge, Session, SettingScopes, Severity};
 use crate::catalog::Edits;
 use crate::ddl::Work;
 use crate::dialect::{Modes, TransactionCommand};
@@ -38,6 +39,7 @@ struct Savepoint {
     produced: Option<Produced>,
     acked: usize,
     restore: Restore,
+    _charge: Charge,
 }
 
 pub(super) struct Txn {
@@ -220,8 +222,11 @@ impl Session {
             TransactionCommand::Savepoint(name) => {
                 self.require_block("SAVEPOINT")?;
                 let restore = Restore { settings: self.settings.clone(), portals_made: self.portals_made };
+                // A later SET leaves it with copies of its own.
+                let charge = self.account.charge(SAVEPOINT_BYTES + 2 * self.settings.current.bytes())?;
                 let txn = self.txn();
                 txn.savepoints.push(Savepoint {
+                    _charge: charge,
                     name: name.clone(),
                     mark: txn.work.writes.mark(),
                     edits: txn.work.edits.clone(),

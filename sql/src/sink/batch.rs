@@ -128,7 +128,7 @@ impl<'a> Batch<'a> {
                     self.pass(index, true);
                 }
             }
-            self.writes.relieve().await?;
+            self.writes.relieve(&self.env.database.unsent).await?;
             tokio::task::coop::consume_budget().await;
         }
         Ok(())

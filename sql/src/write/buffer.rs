@@ -10,7 +10,7 @@ use millrace_engine::controller::Change;
 use millrace_engine::log::{BatchBuilder, Entry, Record};
 use millrace_engine::read::Reader;
 use millrace_engine::txn::{Acks, Target, Transaction, Writer};
-use millrace_engine::{LogId, Micros, SECOND, TopicId};
+use millrace_engine::{LogId, Micros, SECOND, Tally, TopicId};
 use millrace_types::{Error, Result, SqlState};
 
 use super::Sent;
@@ -27,6 +27,8 @@ const OPEN_BYTES: usize = 64 << 20;
 
 /// Rows of tables are kept a second time until their leaders have them.
 const OWN_BYTES: usize = 16 << 20;
+/// When a node's transactions have this much here between them, those with more than a batch send it all.
+const NODE_BYTES: u64 = 256 << 20;
 
 /// Where a row went.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +62,8 @@ pub struct Writes {
     open_bytes: usize,
     closed: VecDeque<Closed>,
     closed_bytes: usize,
+    /// There is one once it has had more than a batch.
+    tally: Option<Tally>,
     /// Numbers batches, and with them locks and savepoints.
     pub(super) next_number: u32,
     pub(super) first_lock: Option<u32>,
@@ -102,6 +106,7 @@ impl Writes {
             open_bytes: 0,
             closed,
             closed_bytes: 0,
+            tally: None,
             next_number: 0,
             first_lock: None,
             own: Own::default(),
@@ -236,12 +241,15 @@ impl Writes {
     }
 
     /// Keeps the buffer within its bounds. Call it between chunks of rows.
-    pub async fn relieve(&mut self) -> Result<()> {
+    pub async fn relieve(&mut self, node: &Tally) -> Result<()> {
         let bytes = std::mem::take(&mut self.unpaid_bytes);
         if let Some(wait) = self.quota.as_ref().and_then(|quota| quota.charge(bytes)) {
             Box::pin(wait).await?;
         }
-        if self.own.bytes > OWN_BYTES {
+        let bytes = self.own.bytes + self.open_bytes + self.closed_bytes;
+        let is_crowded =
+            bytes > BATCH_BYTES && self.tally.get_or_insert_with(|| node.another()).set(bytes as u64) > NODE_BYTES;
+        if self.own.bytes > OWN_BYTES || is_crowded {
             return Box::pin(self.publish()).await;
         }
         if self.open_bytes > OPEN_BYTES {
@@ -258,7 +266,7 @@ impl Writes {
             let flushed = transaction.flush().await.sql();
             flushed.map_err(|error| explain(error, &self.writer, &self.topics))?;
         }
-        self.own = Own::default();
+        (self.own, self.tally) = (Own::default(), None);
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use super::{Conflict, Layout, Producer, Writes, Written};
 use crate::catalog::{ColumnRef, Generated, Topic};
 use crate::dialect::{Insert, Overriding, Privileges, is_default};
 use crate::producers::Digest;
-use crate::query::{self, Env, Input, RowExprs};
+use crate::query::{self, COPIES, Env, Input, RowExprs};
 use crate::semantics::Operand;
 use crate::session::Settings;
 
@@ -215,6 +215,7 @@ impl InsertPlan {
                 let param_bytes: usize =
                     env.params.iter().flat_map(|param| &param.value).map(|value| value.len() + 8).sum();
                 let (mut rows, mut omitted) = (RowsBuilder::with_capacity(64 + param_bytes), Vec::new());
+                let mut meter = env.database.queries.meter("VALUES");
                 for (row, cells) in cells.iter().enumerate() {
                     let mut put = |(index, (cell, column)): (usize, (&Cell, &Column)), out: &mut Vec<u8>| match cell {
                         Cell::Default => {
@@ -232,7 +233,11 @@ impl InsertPlan {
                         }
                     };
                     rows.push_with(cells.len(), |out| {
-                        cells.iter().zip(columns).enumerate().try_for_each(|each| put(each, out))
+                        cells.iter().zip(columns).enumerate().try_for_each(|each| {
+                            // A parameter may be named many times.
+                            meter.cover(COPIES * out.len().saturating_sub(env.database.limits.max_row_bytes))?;
+                            put(each, out)
+                        })
                     })?;
                 }
                 let rows = (&rows.finish(), &omitted[..]);

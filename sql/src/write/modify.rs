@@ -198,7 +198,7 @@ impl ModifyPlan {
             }
             _ => Box::pin(self.run_query(&mut table, modify)).await?,
         }
-        table.writes.relieve().await
+        table.writes.relieve(&table.env.database.unsent).await
     }
 
     async fn run_by_key(&self, table: &mut Table<'_>, by_key: &ByKey, mut keys: Vec<Bytes>) -> Result<()> {
@@ -238,7 +238,7 @@ impl ModifyPlan {
                 return Ok(());
             }
             pace.note(&found);
-            table.writes.relieve().await?;
+            table.writes.relieve(&table.env.database.unsent).await?;
         }
     }
 
@@ -274,7 +274,7 @@ impl ModifyPlan {
                 }
             }
             pace.note(&found);
-            table.writes.relieve().await?;
+            table.writes.relieve(&table.env.database.unsent).await?;
             tokio::task::coop::consume_budget().await;
         }
         Ok(())

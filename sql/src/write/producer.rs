@@ -15,8 +15,11 @@ use super::{Conflict, Layout, Writes, Written};
 use crate::catalog::{ColumnRef, Topic};
 use crate::dialect::Name;
 use crate::producers::Digest;
-use crate::query::{Env, Input, Results, RowExprs};
+use crate::query::{COPIES, Env, Input, Results, RowExprs};
 use crate::scan::{Located, Projection};
+
+/// After this much, other connections get their turn on the thread.
+const LONG_TURN_BYTES: usize = 32 << 10;
 
 /// An error, with the row of the chunk that caused it if that is known.
 pub struct RowError(pub Error, pub Option<usize>);
@@ -147,7 +150,10 @@ impl Producer {
                 if is_whole && omitted.is_empty() { None } else { Some(self.complete(env, rows, omitted).await?) };
             self.append(env, writes, rows, completed.as_ref().unwrap_or(rows), written)?;
         }
-        Ok(writes.relieve().await?)
+        if rows.byte_size() > LONG_TURN_BYTES {
+            tokio::task::yield_now().await;
+        }
+        Ok(writes.relieve(&env.database.unsent).await?)
     }
 
     /// Adds all of a query's rows, whose columns must be assignable to the inputs.
@@ -226,7 +232,9 @@ impl Producer {
             });
         }
         let (mut given, mut output) = (Vec::new(), RowsBuilder::with_capacity(rows.byte_size() + 16 * rows.len()));
+        let mut meter = env.database.queries.meter("rows with their defaults");
         for (index, row) in rows.iter().enumerate() {
+            meter.cover(COPIES * output.byte_size().saturating_sub(2 * rows.byte_size()))?;
             tuple::split(row, &mut given)?;
             let here;
             (here, omitted) = omitted.split_at(omitted.iter().take_while(|(row, _)| *row == index).count());

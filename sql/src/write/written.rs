@@ -155,8 +155,12 @@ impl Written {
 
 impl RowExprs {
     pub fn results(&self, env: &Env, rows: &Rows) -> Result<Results> {
-        let chunk = |first: usize| self.evaluate(env, &rows.slice(first..rows.len().min(first + ROWS_AT_ONCE)));
+        let mut meter = env.database.queries.meter("RETURNING");
+        let chunk = |first: usize| -> Result<Rows> {
+            let chunk = self.evaluate(env, &rows.slice(first..rows.len().min(first + ROWS_AT_ONCE)))?;
+            meter.add(chunk.byte_size()).map(|()| chunk)
+        };
         let chunks = (0..rows.len()).step_by(ROWS_AT_ONCE).map(chunk).collect::<Result<_>>()?;
-        Ok(Results::ready(self.columns.clone(), chunks))
+        Ok(Results::ready(self.columns.clone(), chunks).counted_by(meter))
     }
 }
