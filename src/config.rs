@@ -31,7 +31,7 @@ pub struct Config {
     /// The address for Postgres clients
     #[arg(long, env = "MILLRACE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5492", value_parser = listen_address)]
     pub listen: SocketAddr,
-    /// The address for /metrics, /healthz and /readyz
+    /// The address for the console, /metrics, /healthz and /readyz
     #[arg(long, env = "MILLRACE_HTTP", value_name = "ADDR", default_value = "127.0.0.1:5493", value_parser = listen_address)]
     pub http: SocketAddr,
     /// The address for other nodes

@@ -14,7 +14,7 @@ use super::socket::Socket;
 use crate::tls::Channel;
 
 const NONCE_BYTES: usize = 18;
-const CANNOT_CONNECT_NOW: SqlState = SqlState("57P03");
+pub const CANNOT_CONNECT_NOW: SqlState = SqlState("57P03");
 
 /// What is known of a client, so far.
 pub struct Caller {

@@ -29,7 +29,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
-use crate::wire::{Registration, Server};
+use crate::wire::{CANNOT_CONNECT_NOW, Registration, Server};
 use guard::Visitor;
 use logins::Logins;
 use refusal::Refusal;
@@ -81,7 +81,7 @@ impl Console {
             return Err(SqlState::INSUFFICIENT_PRIVILEGE.error(message));
         }
         if !self.server.database.engine.has_joined() {
-            return Err(SqlState::CANNOT_CONNECT_NOW.error("the database system is starting up"));
+            return Err(CANNOT_CONNECT_NOW.error("the database system is starting up"));
         }
         let proof = match (self.server.database.demand(user, visitor.is_local).await?, password) {
             (None, _) => Proof::Trust,
