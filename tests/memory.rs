@@ -80,6 +80,14 @@ fn what_cannot_be_made_small_gets_an_error() {
 }
 
 #[test]
+fn a_write_whose_returning_has_no_room_stores_nothing() {
+    let (_node, mut wire) = node_with_a_large_row();
+    let insert = format!("INSERT INTO large SELECT * FROM large RETURNING _offset{}", ", t".repeat(100));
+    assert_out_of_memory(&wire.sql(&insert), &wire, "RETURNING");
+    assert_eq!(wire.values("SELECT count(*) FROM large"), "1");
+}
+
+#[test]
 fn a_session_keeps_only_so_much_and_gets_it_back() {
     let node = Node::capped(&["--query-memory", "8MB"], CAP_MIB);
     let (mut wire, mut other) = (node.wire(), node.wire());

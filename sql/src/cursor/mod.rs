@@ -24,7 +24,7 @@ pub struct Cursor {
     loaded: u64,
     /// As in Postgres: 0 before the first row, n on row n, and one more than the last after the end.
     position: u64,
-    /// None for the unnamed portal, of which a session has one.
+    /// None for the unnamed portal, of which a session has one, and for RETURNING.
     held: Option<Held>,
 }
 

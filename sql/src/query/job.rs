@@ -119,7 +119,9 @@ impl Job {
             };
             let batches = execute_stream(plan, state.task_ctx()).sql()?.map(ToSql::sql);
             let mut rest = batches.try_filter(|batch| ready(batch.num_rows() > 0)).map(encode).fuse();
-            let first = rest.next().await;
+            // Its first rows may never come, and the job would keep its views' files meanwhile.
+            let follows = self.sources.iter().any(|source| matches!(source.at, Some((_, Wait::Follow))));
+            let first = if follows { None } else { rest.next().await };
             let Some(batch_rows) = width.settle() else { return Ok(stream::iter(first).chain(rest)) };
             drop((first, rest));
             planned = self.clone().physical_plan(Some(batch_rows)).await?;

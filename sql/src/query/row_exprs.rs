@@ -37,7 +37,7 @@ pub struct RowExprs {
 
 #[derive(Debug)]
 enum Form {
-    /// The indexes of plain fields. Evaluating these cannot fail.
+    /// The indexes of plain fields. Evaluating these cannot fail, unless repeats of one take too much memory.
     Fields(Vec<usize>),
     Quick(Vec<Quick>),
     Computed(Vec<Program>),
@@ -76,7 +76,8 @@ impl RowExprs {
     }
 
     pub fn can_fail(&self) -> bool {
-        !matches!(self.form, Form::Fields(_))
+        let Form::Fields(indexes) = &self.form else { return true };
+        indexes.iter().enumerate().any(|(place, index)| indexes[..place].contains(index))
     }
 
     pub fn evaluate(&self, env: &Env, rows: &Rows) -> Result<Rows> {
@@ -86,9 +87,12 @@ impl RowExprs {
             Form::Computed(programs) => programs,
             Form::Quick(exprs) => return quick::evaluate(env, exprs, rows),
             Form::Fields(indexes) => {
+                let repeats = self.can_fail();
                 for row in rows.iter() {
                     tuple::split(row, &mut fields)?;
-                    meter.add(indexes.iter().filter_map(|index| fields[*index]).map(<[u8]>::len).sum())?;
+                    if repeats {
+                        meter.add(indexes.iter().filter_map(|index| fields[*index]).map(<[u8]>::len).sum())?;
+                    }
                     output.push(indexes.iter().map(|index| fields[*index]));
                 }
                 return Ok(output.finish());

@@ -201,7 +201,9 @@ impl Session {
                         return self.complete(&tag, is_last, &mut link).await;
                     }
                     Started::Rows(results, tag) => {
-                        let held = portal.charge.as_ref().map(|_| self.account.charge(0)).transpose()?;
+                        // The rows of RETURNING must not fail, since they may have been committed.
+                        let is_counted = portal.charge.is_some() && matches!(tag, Tag::Counted(_));
+                        let held = is_counted.then(|| self.account.charge(0)).transpose()?;
                         State::Open(Cursor::new(results, held.map(Held::Chunk)), tag)
                     }
                     Started::Fetch(cursor, rows) => State::Fetching(cursor, rows),

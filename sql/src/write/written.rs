@@ -158,7 +158,8 @@ impl RowExprs {
         let mut meter = env.database.queries.meter("RETURNING");
         let chunk = |first: usize| -> Result<Rows> {
             let chunk = self.evaluate(env, &rows.slice(first..rows.len().min(first + ROWS_AT_ONCE)))?;
-            meter.add(chunk.byte_size()).map(|()| chunk)
+            // Plain fields are no larger than the rows, which may have been committed by now.
+            meter.add(if self.can_fail() { chunk.byte_size() } else { 0 }).map(|()| chunk)
         };
         let chunks = (0..rows.len()).step_by(ROWS_AT_ONCE).map(chunk).collect::<Result<_>>()?;
         Ok(Results::ready(self.columns.clone(), chunks).counted_by(meter))
