@@ -107,7 +107,7 @@ fn a_group_needs_both_grants_for_as_long_as_its_cursor_is_used() {
         assert_eq!(app.values("SELECT group_name FROM sys.consumer_lag"), "g");
         assert_eq!(app.sql("ALTER CONSUMER GROUP g SEEK AT LATEST"), "E(42501)Z");
         admin.values(&format!("REVOKE {grant} FROM app"));
-        assert_eq!(app.sql("FETCH 1 FROM c") + &app.sql("ACK c"), "E(42501)ZE(42501)Z");
+        assert_eq!(app.sql("FETCH 1 FROM c") + &app.sql("ACK c"), "TE(42501)ZE(42501)Z");
         admin.values(&format!("REVOKE {rest} FROM app"));
         app.values("CLOSE c");
     }

@@ -79,7 +79,7 @@ impl Catalog {
         let roles = self.roles_of(role, true);
         let writes = Privileges::INSERT | Privileges::UPDATE | Privileges::DELETE;
         let blanket = |(role, on_rows): (Oid, Privileges)| match object.class {
-            _ if !roles.contains(&role) => Privileges::empty(),
+            _ if object.is_secret || !roles.contains(&role) => Privileges::empty(),
             Class::Table | Class::Sequence => on_rows & object.class.privileges(),
             Class::Schema => Privileges::USAGE,
             Class::Group | Class::Database => Privileges::empty(),

@@ -129,11 +129,13 @@ pub struct Object<'a> {
     pub granted: Option<&'a Acl>,
     /// What every role has until then.
     pub everyones: Privileges,
+    /// It is for superusers alone, and not for those who may read all data.
+    pub is_secret: bool,
 }
 
 impl<'a> Object<'a> {
     pub fn built_in(class: Class, noun: &'static str, name: &'a str, everyones: Privileges) -> Self {
-        Self { class, noun, name, owner: SUPERUSER, granted: None, everyones }
+        Self { class, noun, name, owner: SUPERUSER, granted: None, everyones, is_secret: false }
     }
 
     fn kept_in(self, entry: Option<&'a Topic>) -> Self {

@@ -184,7 +184,8 @@ impl Work {
             let message = format!("cannot drop role {name} because it is required by the database system");
             return Err(SqlState::DEPENDENT_OBJECTS.error(message));
         };
-        let mut reasons = Vec::new();
+        let has_defaults = entry.schema.role.as_ref().is_some_and(|role| !role.defaults.is_empty());
+        let mut reasons = Vec::from_iter(has_defaults.then(|| "owner of default privileges".to_owned()));
         for user in catalog.entries().filter(|entry| entry.schema.roles().any(|role| role == oid)) {
             let mut left = user.schema.clone();
             left.role.iter_mut().for_each(|role| role.member_of.retain(|membership| membership.role != oid));

@@ -60,6 +60,20 @@ pub fn rewrite(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
                     && !(says(-1, "as") || is(-1, Token::Period))
                 {
                     edits.push((at, lexed("SELECT FROM (VALUES (1)) AS one")));
+                } else if is_word(&token.token, "table")
+                    && (is(-1, Token::LParen) || says(-1, "union intersect except"))
+                {
+                    edits.push((at, lexed("SELECT * FROM")));
+                } else if is_word(&token.token, "interval")
+                    && let [
+                        Token::LParen,
+                        digits @ Token::Number(..),
+                        Token::RParen,
+                        text @ Token::SingleQuotedString(_),
+                    ] = [1, 2, 3, 4].map(|step| near(step).map_or(&Token::EOF, |near| &near.token))
+                {
+                    edits.push((at + 1, [vec![text.clone()], lexed("SECOND ("), vec![digits.clone()]].concat()));
+                    edits.extend([at + 2, at + 4].map(|at| (at, Vec::new())));
                 } else if is_word(&token.token, "variadic") && (is(-1, Token::LParen) || is(-1, Token::Comma)) {
                     return Err(Error::unsupported("VARIADIC", "Pass the array's elements as arguments."));
                 } else if is_word(&token.token, "exclude") && says(-1, "row preceding following") {

@@ -69,8 +69,9 @@ impl Table {
     }
 
     pub fn object(self) -> Object<'static> {
-        let everyones = if roles::SECRET.contains(&self.0.name) { Privileges::empty() } else { Privileges::SELECT };
-        Object::built_in(Class::Table, if self.0.is_view { "view" } else { "table" }, self.0.name, everyones)
+        let (is_secret, noun) = (roles::SECRET.contains(&self.0.name), if self.0.is_view { "view" } else { "table" });
+        let everyones = if is_secret { Privileges::empty() } else { Privileges::SELECT };
+        Object { is_secret, ..Object::built_in(Class::Table, noun, self.0.name, everyones) }
     }
 
     pub fn columns(self) -> Vec<Column> {
