@@ -28,6 +28,12 @@ async fn format_version_1_with_schemas_and_views_opens_whole() {
     check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1-objects"), &["read", "read_objects"]).await;
 }
 
+#[tokio::test]
+async fn format_version_1_with_roles_opens_whole() {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1-roles");
+    check(&directory, &["read_roles", "read", "read_objects"]).await;
+}
+
 /// Leaves what it wrote in the target directory, as `tmp/fixture`.
 #[tokio::test]
 async fn the_current_format_opens_whole() {
@@ -45,5 +51,5 @@ async fn the_current_format_opens_whole() {
         std::fs::remove_dir_all(&fixture).unwrap();
     }
     copy_directory(&node.data(), &fixture);
-    check(&fixture, &["read", "read_objects", "read_roles"]).await;
+    check(&fixture, &["read_roles", "read", "read_objects"]).await;
 }
