@@ -6,7 +6,9 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Arr
 use datafusion::arrow::compute::{and_kleene, filter, interleave, is_not_null, not, or_kleene, take};
 use millrace_types::Result;
 
+use super::rows::check_piece;
 use super::{Batch, Run, Step, Values};
+use crate::columnar::widest_copy;
 use crate::error::ToSql;
 
 /// A result that is put together from parts, each for some of the rows.
@@ -53,6 +55,12 @@ impl Choice {
 
     fn finish(mut self, otherwise: &Step) -> Result<Values> {
         self.run_for(&BooleanArray::from(vec![true; self.places.len()]), otherwise)?;
+        // A part of one value is copied for each row that picks it.
+        let copied = |(part, values): (usize, &ArrayRef)| match (values.len() == 1).then(|| widest_copy(&**values)) {
+            Some(bytes @ 1..) => bytes * self.picks.iter().filter(|(picked, _)| *picked == part).count(),
+            _ => 0,
+        };
+        check_piece(self.picks.len(), self.parts.iter().enumerate().map(copied).sum())?;
         interleave(&Vec::from_iter(self.parts.iter().map(|part| &**part)), &self.picks).sql().map(Values::each)
     }
 }
