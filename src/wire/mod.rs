@@ -14,6 +14,7 @@ mod startup;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use large::{LONG_STATEMENT_BYTES, apart};
 pub use login::CANNOT_CONNECT_NOW;
 use millrace_sql::{Database, Interrupt};
 use millrace_types::{Result, SqlState};

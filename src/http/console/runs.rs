@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::logins::Login;
 use super::transcript::{Recorder, Transcript};
+use crate::wire::{LONG_STATEMENT_BYTES, apart};
 
 const DEFAULT_ROWS: usize = 1000;
 const MAX_ROWS: usize = 50_000;
@@ -54,7 +55,7 @@ pub async fn run(mut session: Session, request: Request, gone: CancellationToken
     let mut recorder = Recorder::new(request.most_rows.unwrap_or(DEFAULT_ROWS), gone.clone());
     let result = async {
         session.report(&mut recorder)?;
-        execute(&mut session, &request, &mut recorder).await
+        apart(request.sql.len() > LONG_STATEMENT_BYTES, execute(&mut session, &request, &mut recorder)).await
     };
     let result = result.await;
     if let Err(error) = &result {

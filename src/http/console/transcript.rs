@@ -137,7 +137,7 @@ impl Recorder {
     pub fn finish(self, result: Result<()>, is_open: bool) -> Transcript {
         let error = result.err().filter(|_| !self.has_stopped());
         let Self { mut transcript, current, .. } = self;
-        transcript.results.extend(current);
+        transcript.results.extend(current.filter(|outcome| outcome.rows.len() + outcome.rows_left_out > 0));
         let fate = match error.as_ref().map(|error| error.state) {
             Some(SqlState::OUTCOME_UNKNOWN | SqlState::CONNECTION_FAILURE) => Some(Fate::Unknown),
             Some(_) => Some(Fate::RolledBack),
@@ -180,7 +180,6 @@ impl Client for Recorder {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        tokio::task::yield_now().await;
         if self.gone.is_cancelled() { Err(lost()) } else { Ok(()) }
     }
 
