@@ -88,7 +88,7 @@ pub fn cast(bytes: &[u8], from: Type, to: Type, kind: CastKind, context: &Contex
         (Jsonb, _) => from_jsonb(utf8(jsonb_text(bytes)?)?, to, context, out)?,
         (Time(_), Interval) => self::Interval { months: 0, days: 0, micros: micros()? }.encode(out),
         (Interval, Time(digits)) => {
-            put_micros(self::Interval::decode(bytes)?.micros.rem_euclid(MICROS_PER_DAY), digits, out);
+            put_micros(self::Interval::decode(bytes)?.micros.rem_euclid(MICROS_PER_DAY), digits, out)?;
         }
         (Date, _) => from_local(time::date_to_timestamp(i32::from_be_bytes(fixed(bytes)?))?, to, context, out)?,
         (Timestamp(_), _) => from_local(micros()?, to, context, out)?,
@@ -173,9 +173,9 @@ fn from_jsonb(text: &str, to: Type, context: &Context, out: &mut Vec<u8>) -> Res
 fn from_local(local: i64, to: Type, context: &Context, out: &mut Vec<u8>) -> Result<()> {
     match to.scalar {
         Scalar::Date => out.extend_from_slice(&time::check_date(time::timestamp_to_date(local))?.to_be_bytes()),
-        Scalar::Timestamp(digits) => put_micros(time::check_timestamp(local)?, digits, out),
-        Scalar::Timestamptz(digits) => put_micros(time::check_timestamp(context.zone.to_utc(local))?, digits, out),
-        Scalar::Time(digits) if time::is_finite(local) => put_micros(local.rem_euclid(MICROS_PER_DAY), digits, out),
+        Scalar::Timestamp(digits) => put_micros(time::check_timestamp(local)?, digits, out)?,
+        Scalar::Timestamptz(digits) => put_micros(time::check_timestamp(context.zone.to_utc(local))?, digits, out)?,
+        Scalar::Time(digits) if time::is_finite(local) => put_micros(local.rem_euclid(MICROS_PER_DAY), digits, out)?,
         _ => return Err(SqlState::DATETIME_OVERFLOW.error(format!("cannot cast infinity to {to}"))),
     }
     Ok(())

@@ -74,9 +74,9 @@ pub fn parse_text(ty: Type, text: &str, context: &Context, out: &mut Vec<u8>) ->
         Scalar::Text | Scalar::Varchar(_) | Scalar::Char(_) => put_string(ty.scalar, text, out)?,
         Scalar::Bytea => parse_bytea(text, out)?,
         Scalar::Date => out.extend_from_slice(&time::parse_date(text, context)?.to_be_bytes()),
-        Scalar::Time(digits) => put_micros(time::parse_time(text, context)?, digits, out),
-        Scalar::Timestamp(digits) => put_micros(time::parse_timestamp(text, context)?, digits, out),
-        Scalar::Timestamptz(digits) => put_micros(time::parse_timestamptz(text, context)?, digits, out),
+        Scalar::Time(digits) => put_micros(time::parse_time(text, context)?, digits, out)?,
+        Scalar::Timestamp(digits) => put_micros(time::parse_timestamp(text, context)?, digits, out)?,
+        Scalar::Timestamptz(digits) => put_micros(time::parse_timestamptz(text, context)?, digits, out)?,
         Scalar::Interval => Interval::parse(text)?.encode(out),
         Scalar::Uuid => parse_uuid(text, out)?,
         Scalar::Json => {
@@ -113,9 +113,9 @@ pub fn parse_binary(ty: Type, bytes: &[u8], context: &Context, out: &mut Vec<u8>
             time::check_date(i32::from_be_bytes(fixed(bytes)?))?;
             out.extend_from_slice(bytes);
         }
-        Scalar::Time(digits) => put_micros(time::check_time(i64::from_be_bytes(fixed(bytes)?))?, digits, out),
+        Scalar::Time(digits) => put_micros(time::check_time(i64::from_be_bytes(fixed(bytes)?))?, digits, out)?,
         Scalar::Timestamp(digits) | Scalar::Timestamptz(digits) => {
-            put_micros(time::check_timestamp(i64::from_be_bytes(fixed(bytes)?))?, digits, out);
+            put_micros(time::check_timestamp(i64::from_be_bytes(fixed(bytes)?))?, digits, out)?;
         }
         Scalar::Interval => Interval::decode(bytes)?.encode(out),
         Scalar::Jsonb => parse_text(ty, utf8(jsonb_text(bytes)?)?, context, out)?,
@@ -174,8 +174,10 @@ pub(crate) fn jsonb_text(bytes: &[u8]) -> Result<&[u8]> {
     bytes.strip_prefix(&[JSONB_VERSION]).ok_or_else(|| Error::invalid_binary("jsonb"))
 }
 
-pub(crate) fn put_micros(micros: i64, digits: Option<u8>, out: &mut Vec<u8>) {
-    out.extend_from_slice(&time::round_micros(micros, digits).to_be_bytes());
+/// Rounding may carry the last timestamp out of range.
+pub(crate) fn put_micros(micros: i64, digits: Option<u8>, out: &mut Vec<u8>) -> Result<()> {
+    out.extend_from_slice(&time::check_timestamp(time::round_micros(micros, digits))?.to_be_bytes());
+    Ok(())
 }
 
 fn parse_bool(text: &str) -> Result<bool> {

@@ -271,3 +271,21 @@ fn a_bad_line_is_named_with_its_column() {
     assert_eq!(error.state, SqlState::INVALID_DATETIME_FORMAT);
     assert_eq!(error.context.as_deref(), Some("COPY t, line 2, column b: \"soon\""));
 }
+
+#[test]
+fn the_first_and_last_instants_read_back_in_any_zone_and_are_not_rounded_out_of_range() {
+    let last = "294246-12-31 23:59:59.999999+00";
+    for (text, zone) in [("4714-11-24 00:00:00+00 BC", "America/New_York"), (last, "Asia/Tokyo")] {
+        let value = from_text(Type::TIMESTAMPTZ, text).unwrap();
+        assert_eq!(from_text(Type::TIMESTAMPTZ, &to_text(Type::TIMESTAMPTZ, &value, &context(zone))), Ok(value));
+    }
+    for (scalar, text) in [(Scalar::Timestamp(Some(0)), last), (Scalar::Timestamp(None), "294247-01-01")] {
+        assert_eq!(from_text(scalar, text).unwrap_err().state, SqlState::DATETIME_OVERFLOW);
+    }
+}
+
+#[test]
+fn an_empty_header_matches_no_columns() {
+    let options = Options { header: Header::Match, ..Options::new(CopyFormat::Csv) };
+    assert_eq!(copy_in(&[], &options, b"\n\n", 1), Ok(vec![vec![0, 0]]));
+}

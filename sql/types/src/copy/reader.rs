@@ -279,7 +279,7 @@ impl Parser {
         while let Some(field) = fields.take()? {
             names.push(utf8(field.bytes)?.to_owned());
         }
-        if names.len() != self.columns.len() {
+        if names.len() != self.columns.len() && !(self.columns.is_empty() && line.is_empty()) {
             let (got, expected) = (names.len(), self.columns.len());
             return Err(bad_format(format!("wrong number of fields in header line: got {got}, expected {expected}")));
         }

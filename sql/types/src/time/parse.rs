@@ -34,7 +34,10 @@ pub fn parse_timestamptz(text: &str, context: &Context) -> Result<i64> {
 fn local(type_name: &str, text: &str, context: &Context) -> Result<(i64, Option<Zone>)> {
     let (time, date, zone) =
         parse(type_name, text, context, |reader| Ok((reader.time()?, reader.date()?, reader.zone)))?;
-    let midnight = date_to_timestamp(date)?;
+    // Another zone's clock shows the first and last instants on a day that is out of range.
+    let is_near = |days: i32| date_to_timestamp(date.saturating_add(days)).is_ok();
+    let midnight = date_to_timestamp(date)
+        .or_else(|error| if is_near(-1) || is_near(1) { Ok(i64::from(date) * MICROS_PER_DAY) } else { Err(error) })?;
     Ok((midnight + time.filter(|_| is_finite(midnight)).unwrap_or(0), zone))
 }
 
