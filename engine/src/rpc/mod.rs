@@ -4,6 +4,8 @@
 //! has that version too. So no node acts on an older picture of the cluster than whoever asked it, and what one node
 //! has learned from another is never undone by a stale leader.
 
+#[doc(hidden)]
+pub mod fuzzing;
 mod message;
 mod route;
 mod serve;

@@ -51,7 +51,7 @@ pub struct Connection {
     writer: Writer,
 }
 
-struct Frame {
+pub(super) struct Frame {
     number: u64,
     body: Bytes,
 }
@@ -144,7 +144,7 @@ impl Connection {
 }
 
 /// Memory is taken as the bytes arrive, whatever length the frame claims.
-async fn read_frame(reader: &mut (impl AsyncRead + Unpin), silence: Duration) -> io::Result<Frame> {
+pub(super) async fn read_frame(reader: &mut (impl AsyncRead + Unpin), silence: Duration) -> io::Result<Frame> {
     let start = async { io::Result::Ok((reader.read_u32().await? as usize, reader.read_u64().await?)) };
     let (length, number) = timeout(silence, start).await??;
     if length > MAX_FRAME_BYTES {

@@ -1,0 +1,27 @@
+//! Fuzzing targets: one for each parser of outside input. A target is a function over any bytes, which panics only
+//! if it has found a fault. `docs/fuzzing.md` says how to run them.
+
+mod copy;
+mod input;
+mod peers;
+mod scripts;
+mod segments;
+mod values;
+mod workload;
+#[path = "../../engine/tests/simulated/world/mod.rs"]
+#[expect(dead_code, unused_imports, reason = "no faults are injected here")]
+mod world;
+
+pub struct Target {
+    pub name: &'static str,
+    pub run: fn(&[u8]),
+    /// Well-formed inputs to start from.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+pub const TARGETS: &[Target] = &[
+    Target { name: "values", run: values::run, seeds: values::seeds },
+    Target { name: "copy", run: copy::run, seeds: copy::seeds },
+    Target { name: "segments", run: segments::run, seeds: segments::seeds },
+    Target { name: "peers", run: peers::run, seeds: peers::seeds },
+];
