@@ -1,10 +1,11 @@
 //! Errors, by what the caller should do. After any but [`Error::OutcomeUnknown`], a write stored nothing, and never
 //! will.
 
+use std::cell::Cell;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -20,7 +21,7 @@ pub enum Error {
     Damaged { path: PathBuf, cause: String },
     /// The write may or may not be there later.
     #[error("the outcome of the write is unknown: {0}")]
-    OutcomeUnknown(Box<Error>),
+    OutcomeUnknown(#[serde(deserialize_with = "decode_cause")] Box<Error>),
     /// Restart the node.
     #[error("this node takes no writes until it is restarted: {0}")]
     Stopped(String),
@@ -58,6 +59,17 @@ pub enum Error {
     /// Try again for as long as it takes.
     #[error("an index is being brought up to date")]
     Indexing,
+}
+
+/// A cause has no cause of its own. A message that nested them would overflow the stack.
+fn decode_cause<'de, D: Deserializer<'de>>(decoder: D) -> Result<Box<Error>, D::Error> {
+    thread_local!(static IS_IN_CAUSE: Cell<bool> = const { Cell::new(false) });
+    if IS_IN_CAUSE.replace(true) {
+        return Err(serde::de::Error::custom("an error is nested too deeply"));
+    }
+    let cause = Box::deserialize(decoder);
+    IS_IN_CAUSE.set(false);
+    cause
 }
 
 impl Error {

@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 /// Counts a partition's rows.
 pub type Offset = u64;
 
+/// No offset, position, size, term or time comes near this. One from a file or a peer that does is refused, so that
+/// sums and differences of the rest cannot overflow.
+pub(crate) const MAX_COUNT: u64 = 1 << 61;
+
 pub type NodeId = u32;
 
 /// Counts a partition's leaders. No two logs are ever written under one epoch.

@@ -168,6 +168,7 @@ impl Engine {
                     && let Some(Ok(json)) =
                         self.runtime.within(ATTEMPT_WAIT, self.call::<Bytes>(from, Request::Metadata(version))).await
                     && let Ok(metadata) = serde_json::from_slice::<Metadata>(&json)
+                    && metadata.is_sound()
                 {
                     self.install(Arc::new(metadata));
                 }

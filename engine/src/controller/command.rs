@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Change, Cluster, Counter, Doubt, Metadata, Node, Nodes, Partition, Placement, Registration, Replication, Status,
-    Topic, TopicConfig,
+    Change, Cluster, Counter, Doubt, MAX_PARTITIONS, Metadata, Node, Nodes, Partition, Placement, Registration,
+    Replication, Status, Topic, TopicConfig,
 };
 use crate::{Epoch, Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
 
@@ -79,6 +79,11 @@ pub(crate) enum Command {
     },
 }
 
+fn check_count(partitions: u32) -> Result<()> {
+    let refusal = || Error::Refused(format!("a topic has at most {MAX_PARTITIONS} partitions"));
+    if partitions > MAX_PARTITIONS { Err(refusal()) } else { Ok(()) }
+}
+
 impl Metadata {
     /// A command that is refused changes nothing. `Reserve` returns its id, a `Swap` that succeeds 1, and the others 0.
     pub(super) fn apply(&mut self, command: Command) -> Result<u64> {
@@ -101,7 +106,7 @@ impl Metadata {
                 }
             }),
             Command::Reserve { owner, config } => return self.reserve(owner, &config),
-            Command::Grow { topic, partitions } => self.grow(topic, partitions),
+            Command::Grow { topic, partitions } => check_count(partitions).map(|()| self.grow(topic, partitions))?,
             Command::Release(ids) => self.release(&ids),
             Command::Apply(changes) => {
                 self.check(&changes)?;
@@ -128,7 +133,7 @@ impl Metadata {
     }
 
     fn found(&mut self, id: u64, addresses: Vec<(NodeId, String)>) {
-        if self.cluster.is_none() {
+        if self.cluster.is_none() && !addresses.is_empty() {
             let node = |(id, address)| (id, Node { address, ..Node::default() });
             self.nodes = Arc::new(addresses.into_iter().map(node).collect());
             let controllers = Vec::from_iter(self.nodes.keys().copied());
@@ -243,6 +248,7 @@ impl Metadata {
 
     fn reserve(&mut self, owner: Incarnation, config: &TopicConfig) -> Result<u64> {
         self.node_of(owner).ok_or(Error::Abandoned)?;
+        check_count(config.partitions)?;
         let (settings, nodes) = (config.replication, self.nodes.len());
         if settings.replicas as usize > nodes || !(1..=settings.replicas).contains(&settings.min_in_sync) {
             return Err(Error::Refused(format!("{} replicas do not fit on {nodes} nodes", settings.replicas)));
@@ -284,6 +290,7 @@ impl Metadata {
         let others = self.topics.values().chain(promised).filter(|topic| !changed.contains(&topic.id));
         let taken: BTreeSet<_> = others.clone().flat_map(|topic| topic.names()).collect();
         for change in changes {
+            change.topic.iter().try_for_each(|topic| check_count(topic.config.partitions))?;
             let current = self.topics.get(&change.id);
             if current.map(|topic| topic.version) != change.expected
                 || self.is_gone(change.id)

@@ -51,6 +51,7 @@ pub(super) struct Effects {
 
 impl Machine {
     pub fn new(id: NodeId, voters: &[NodeId], stored: Stored) -> Result<Self, Fault> {
+        stored.check()?;
         let state = stored.at_snapshot()?;
         let wait = ELECTION_TICKS + STAGGER_TICKS * voters.iter().filter(|other| **other < id).count();
         let config = Config {

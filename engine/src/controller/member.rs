@@ -13,7 +13,7 @@ use protobuf::Message as _;
 use tokio::sync::{mpsc, oneshot};
 
 use super::machine::{Machine, Standing, TICK, fresh_records};
-use super::stored::Fault;
+use super::stored::{Fault, Proposal};
 use super::{Command, Stored};
 use crate::log::{Control, Entry, Flush};
 use crate::rpc::Request;
@@ -162,6 +162,10 @@ impl Member {
                 Event::Tick => self.machine.tick(),
                 Event::Message(message) if self.machine.step(&message) => {}
                 Event::Message(_) => return Err(fault("it lacks entries that it once had".into())),
+                // Once committed, it would stop every controller, at every start.
+                Event::Propose(_, proposal, answer) if serde_json::from_slice::<Proposal>(&proposal).is_err() => {
+                    drop(answer.send(Err(Error::Refused("a proposal is malformed".into()))))
+                }
                 Event::Propose(id, proposal, answer) => match self.machine.propose(proposal.into()) {
                     true => self.proposals.entry(id).or_default().push(answer),
                     false => drop(answer.send(Err(not_leader()))),

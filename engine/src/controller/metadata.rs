@@ -33,6 +33,13 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// Whether each partition is on some nodes, and on none that is not known.
+    pub(super) fn is_sound(&self) -> bool {
+        let is_placed =
+            |it: &Partition| !it.replicas.is_empty() && it.replicas.iter().all(|id| self.nodes.contains_key(id));
+        self.partitions().all(|(_, partition)| is_placed(partition))
+    }
+
     /// Whether the topic was dropped, or never committed. An id that this metadata has not reached is neither.
     pub fn is_gone(&self, id: TopicId) -> bool {
         id != TopicId::INTERNAL

@@ -35,7 +35,9 @@ pub use nodes::{Node, Nodes, Status};
 pub use partition::{Doubt, Partition};
 pub use placement::Placement;
 pub(crate) use stored::Stored;
-pub use topic::{Change, Cleanup, Counter, FIRST_DERIVED_NUMBER, Replication, Ties, Topic, TopicConfig};
+pub use topic::{
+    Change, Cleanup, Counter, FIRST_DERIVED_NUMBER, MAX_PARTITIONS, Replication, Ties, Topic, TopicConfig,
+};
 
 use crate::{Engine, NodeId, Result, TopicId};
 

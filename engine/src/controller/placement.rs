@@ -49,13 +49,13 @@ impl Load {
 }
 
 impl Placement {
-    /// Adds partitions until there are `wanted`. There must be a node for each replica.
+    /// Adds partitions until there are `wanted`, if there is a node for each replica.
     pub(super) fn grow<'a>(&mut self, wanted: u32, nodes: &Nodes, all: impl Iterator<Item = &'a Arc<Partition>>) {
         let (mut topic, mut cluster) = (Load::of(self.partitions.iter()), Load::of(all));
         let has_spare_nodes = nodes.len() > self.settings.replicas as usize;
         // With a replica on every node, one that is away for now still gets its share of leaders.
         let is_avoided = |node: NodeId| has_spare_nodes && !nodes[&node].is_alive();
-        while self.partitions.len() < wanted as usize {
+        while self.partitions.len() < wanted as usize && nodes.len() >= self.settings.replicas.max(1) as usize {
             let leads =
                 |node: &NodeId| (is_avoided(*node), count(&topic.preferred, *node), count(&cluster.preferred, *node));
             let mut replicas = Vec::from_iter(nodes.keys().copied().min_by_key(leads));

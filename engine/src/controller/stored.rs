@@ -10,6 +10,7 @@ use raft::{GetEntriesContext, RaftState, Storage};
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Metadata};
+use crate::ids::MAX_COUNT;
 use crate::{Error, NodeId, Result};
 
 // A record is one of these tags, then raft-rs's protobuf.
@@ -93,6 +94,9 @@ impl Stored {
             Some((&HARD_STATE, state)) => self.entries.wl().set_hardstate(HardState::parse_from_bytes(state)?),
             Some((&SNAPSHOT, snapshot)) => {
                 (self.snapshot, self.entries) = (Snapshot::parse_from_bytes(snapshot)?, MemStorage::new());
+                if self.snapshot.get_metadata().index >= MAX_COUNT {
+                    return Err("a Raft snapshot is out of range".into());
+                }
                 self.entries.wl().apply_snapshot(self.snapshot.clone())?;
             }
             _ => return Err("a Raft record is of an unknown kind".into()),
@@ -101,7 +105,21 @@ impl Stored {
     }
 
     pub(super) fn at_snapshot(&self) -> Result<Replicated, Fault> {
-        Ok(if self.snapshot.is_empty() { Replicated::default() } else { serde_json::from_slice(&self.snapshot.data)? })
+        let state: Replicated =
+            if self.snapshot.is_empty() { Replicated::default() } else { serde_json::from_slice(&self.snapshot.data)? };
+        let is_sound = state.metadata.version == self.snapshot.get_metadata().index && state.metadata.is_sound();
+        if is_sound { Ok(state) } else { Err("a Raft snapshot contradicts itself".into()) }
+    }
+
+    /// raft-rs panics if it is started from records that do not agree.
+    pub(super) fn check(&self) -> Result<(), Fault> {
+        let RaftState { hard_state, conf_state } = self.initial_state()?;
+        let (voters, last) = (&conf_state.voters, self.last_index()?);
+        let is_sound = (self.first_index()? - 1..=last).contains(&hard_state.commit)
+            && (self.term(last)?..MAX_COUNT).contains(&hard_state.term)
+            && voters.is_sorted_by(|a, b| 0 < *a && a < b)
+            && conf_state == ConfState::from((voters.clone(), vec![]));
+        if is_sound { Ok(()) } else { Err("the Raft records contradict each other".into()) }
     }
 
     pub(super) fn entries_after(&self, index: u64) -> Result<Vec<Entry>, Fault> {
@@ -147,5 +165,30 @@ impl Storage for Stored {
 
     fn snapshot(&self, _least_index: u64, _to: u64) -> raft::Result<Snapshot> {
         Ok(self.snapshot.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::machine::Machine;
+    use super::*;
+
+    fn start(record: &[u8]) -> Result<Machine, Fault> {
+        let mut stored = Stored::new(&[1]);
+        stored.replay(record)?;
+        Machine::new(1, &[1], stored)
+    }
+
+    #[test]
+    fn records_that_contradict_each_other_are_an_error() {
+        let state = |term, commit| record(HARD_STATE, &HardState { term, commit, ..HardState::default() });
+        assert!(start(&state(1, 0)).is_ok());
+        assert!(start(&state(1, 5)).is_err() && start(&state(u64::MAX, 0)).is_err());
+        for index in [5, u64::MAX] {
+            let data = serde_json::to_vec(&Replicated::default()).unwrap().into();
+            let mut snapshot = Snapshot { data, ..Snapshot::default() };
+            snapshot.mut_metadata().index = index;
+            assert!(start(&record(SNAPSHOT, &snapshot)).is_err());
+        }
     }
 }

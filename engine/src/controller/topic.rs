@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::log::Compression;
 use crate::{Micros, Offset, SECOND, TopicId};
 
+pub const MAX_PARTITIONS: u32 = 16_384;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Replication {
     pub replicas: u32,

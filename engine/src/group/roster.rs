@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Owner;
+use crate::controller::MAX_PARTITIONS;
 use crate::{Epoch, Incarnation, LogId, Micros, NodeId, TopicId};
 
 /// Unique in the cluster.
@@ -130,7 +131,9 @@ impl Roster {
             places.filter(|place| **place == Some(old)).for_each(|place| *place = Some(id));
         }
         // What it holds from an earlier coordinator, it keeps.
-        for partition in held.iter().map(|partition| *partition as usize) {
+        for partition in
+            held.iter().filter(|partition| **partition < MAX_PARTITIONS).map(|partition| *partition as usize)
+        {
             slots.resize(slots.len().max(partition + 1), Slot::default());
             if slots[partition].owner.is_none() {
                 (slots[partition].owner, slots[partition].target) = (Some(id), Some(id));

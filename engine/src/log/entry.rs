@@ -4,6 +4,7 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::Control;
+use crate::ids::MAX_COUNT;
 use crate::{CommitNumber, Epoch, Micros, Offset, Position, TxnId};
 
 pub const HEADER_BYTES: usize = 92;
@@ -60,6 +61,11 @@ impl Header {
         self.first_offset + u64::from(self.rows)
     }
 
+    fn check(self) -> Result<Self, &'static str> {
+        let counts = [self.position.0, self.first_offset, self.timestamp.unsigned_abs(), self.commit.0];
+        if counts.iter().all(|count| *count < MAX_COUNT) { Ok(self) } else { Err("a header is out of range") }
+    }
+
     pub(crate) fn encode(&self) -> [u8; HEADER_BYTES] {
         let mut entry = [0; HEADER_BYTES];
         let (mut out, checksum) = entry[..HEADER_BYTES].split_at_mut(HEADER_BYTES - 4);
@@ -99,7 +105,7 @@ impl Header {
         let codecs = [Compression::None, Compression::Lz4, Compression::Zstd];
         let compression = *codecs.get(usize::from(fields.get_u8())).ok_or("an entry has an unknown compression")?;
         fields.advance(3);
-        Ok(Self {
+        Self::check(Self {
             is_control: flags & IS_CONTROL != 0,
             starts_segment: flags & STARTS_SEGMENT != 0,
             is_run: flags & IS_RUN != 0,
@@ -141,7 +147,7 @@ impl Entry {
     pub(crate) fn verify(&self) -> Result<(), &'static str> {
         let is_whole = self.body.len() == self.header.body_bytes as usize
             && crc32c::crc32c(&self.body) == self.header.body_checksum;
-        if is_whole { Ok(()) } else { Err("an entry fails its checksum") }
+        if is_whole { self.header.check().map(drop) } else { Err("an entry fails its checksum") }
     }
 
     pub(crate) fn control(&self) -> Result<Option<Control>, &'static str> {
@@ -157,5 +163,20 @@ impl Entry {
             bytes.extend_from_slice(&entry.body);
         }
         bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_whose_numbers_could_overflow_is_refused_from_a_file_and_from_a_peer() {
+        let plain = Header { rows: 2, ..Header::default() };
+        assert_eq!(Header::decode(&plain.encode()), Ok(plain));
+        for header in [Header { first_offset: u64::MAX, ..plain }, Header { timestamp: i64::MIN, ..plain }] {
+            assert_eq!(Header::decode(&header.encode()), Err("a header is out of range"));
+            assert_eq!(Entry::new(header, Vec::new()).verify(), Err("a header is out of range"));
+        }
     }
 }

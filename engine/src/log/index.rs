@@ -13,6 +13,7 @@ use super::files::Files;
 use super::segment::SegmentReader;
 use super::{Header, Segment};
 use crate::error::AtPath;
+use crate::ids::MAX_COUNT;
 use crate::{LogId, Micros, Offset, Position, Result, disk};
 
 const MAGIC: &[u8; 8] = b"MillIndx";
@@ -71,7 +72,8 @@ impl Index {
             timestamp: bytes.get_i64(),
         };
         let mut points: Vec<Point> = unseal(MAGIC, data).ok()?.chunks_exact(POINT_BYTES).map(point).collect();
-        let end = points.pop()?;
+        let is_in_range = points.iter().all(|point| point.byte.max(point.position.0) < MAX_COUNT);
+        let end = points.pop().filter(|_| is_in_range)?;
         (points.first() == Self::empty(segment.base, segment.offsets.start).points.first()).then_some(Self {
             points,
             end,
@@ -150,5 +152,19 @@ impl Indexes {
             index.saved_bytes = index.end.byte;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_whose_numbers_could_overflow_is_not_used() {
+        let segment = Segment { base: Position(0), offsets: 0..0, bytes: 0, first_timestamp: 0, last_timestamp: 0 };
+        let mut index = Index::empty(segment.base, 0);
+        assert!(Index::decode(&index.encode(), &segment).is_some());
+        index.points.push(Point { byte: u64::MAX, ..index.end });
+        assert!(Index::decode(&index.encode(), &segment).is_none());
     }
 }

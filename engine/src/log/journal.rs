@@ -12,6 +12,7 @@ use bytes::{Buf, BufMut, Bytes};
 use super::files::Files;
 use crate::disk::{self, File};
 use crate::error::AtPath;
+use crate::ids::MAX_COUNT;
 use crate::{Error, LogId, Position, Result, TopicId};
 
 const MAGIC: &[u8; 4] = b"MrJ\x01";
@@ -157,5 +158,17 @@ fn take_note(body: &mut Bytes) -> Option<Note<Bytes>> {
     let log = LogId { topic: TopicId(header.get_u64()), partition: header.get_u32() };
     let (segment, byte, position) = (Position(header.get_u64()), header.get_u64(), Position(header.get_u64()));
     let end = Some(NOTE_HEADER_BYTES + header.get_u32() as usize).filter(|end| *end <= body.len())?;
-    Some(Note { log, segment, byte, position, entry: body.split_to(end).slice(NOTE_HEADER_BYTES..) })
+    let entry = body.split_to(end).slice(NOTE_HEADER_BYTES..);
+    (byte.max(position.0) < MAX_COUNT).then_some(Note { log, segment, byte, position, entry })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_whose_numbers_could_overflow_is_malformed() {
+        let note = |byte: u8| take_note(&mut [&[byte; NOTE_HEADER_BYTES - 4][..], &[0; 4]].concat().into());
+        assert!(note(0).is_some() && note(0xff).is_none());
+    }
 }

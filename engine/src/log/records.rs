@@ -16,6 +16,8 @@ const HAS_PLACE: u8 = 8;
 const PLACE_BYTES: usize = 16;
 
 const ZSTD_LEVEL: i32 = 1;
+/// Several times the largest row that a node can be set to take.
+const MAX_BODY_BYTES: u32 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Record<'a> {
@@ -143,6 +145,7 @@ impl Batch {
         let body = match (header.compression, stored.split_first_chunk()) {
             (Compression::None, _) => Some(stored),
             (_, None) => None,
+            (_, Some((size, _))) if u32::from_be_bytes(*size) > MAX_BODY_BYTES => None,
             (Compression::Lz4, Some((size, packed))) => {
                 lz4_flex::decompress(packed, u32::from_be_bytes(*size) as usize).ok().map(Bytes::from)
             }
@@ -208,4 +211,20 @@ fn take_part<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
         }
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_that_claims_gigabytes_is_refused() {
+        let packed =
+            [(Compression::Lz4, lz4_flex::compress(&[])), (Compression::Zstd, zstd::bulk::compress(&[], 1).unwrap())];
+        for (compression, packed) in packed {
+            let header = Header { compression, ..Header::default() };
+            let decode = |size: u32| Batch::decode(Entry::new(header, [&size.to_be_bytes(), &packed[..]].concat()));
+            assert!(decode(0).is_ok() && decode(u32::MAX).is_err());
+        }
+    }
 }

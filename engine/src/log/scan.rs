@@ -87,8 +87,8 @@ impl Store {
             Span::From { position, byte } => ((*position, *byte), *max_bytes),
             Span::Since(timestamp) => (seek(&|point| point.timestamp < *timestamp)?, 0),
             Span::Rows(offsets) => {
-                let row_bytes = segment.bytes / segment.offsets.end.saturating_sub(segment.offsets.start).max(1) + 1;
-                let bytes = row_bytes.saturating_mul(offsets.end.saturating_sub(offsets.start));
+                let row_bytes = segment.bytes / segment.offsets.end.saturating_sub(segment.offsets.start).max(1);
+                let bytes = row_bytes.saturating_add(1).saturating_mul(offsets.end.saturating_sub(offsets.start));
                 (seek(&|point| point.offset <= offsets.start)?, (bytes as usize).min(*max_bytes))
             }
         };

@@ -14,8 +14,9 @@ const PATIENCE: Micros = 15 * SECOND;
 impl Engine {
     /// Reads this node's replica, off the caller's thread if that may take long.
     pub(crate) async fn scan_aside(self: &Arc<Self>, scan: Scan) -> Result<Vec<Entry>> {
-        let is_last = |log: Arc<crate::log::Log>| log.state().end_offset <= scan.segment.offsets.end + FRESH_ROWS;
-        if matches!(&scan.span, Span::Rows(offsets) if offsets.start + FRESH_ROWS >= scan.segment.offsets.end)
+        let is_last =
+            |log: Arc<crate::log::Log>| log.state().end_offset <= scan.segment.offsets.end.saturating_add(FRESH_ROWS);
+        if matches!(&scan.span, Span::Rows(offsets) if offsets.start.saturating_add(FRESH_ROWS) >= scan.segment.offsets.end)
             && self.store.find(scan.log).is_none_or(is_last)
         {
             return self.scan_locally(&scan);

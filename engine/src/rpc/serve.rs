@@ -93,7 +93,7 @@ impl Engine {
             Request::Members(group) => now(Ok(self.report(group))),
             Request::Resolve => later(async move { engine.resolve_abandoned().await }),
             Request::Bar(topics, length) => {
-                self.owner.bar(&topics, self.runtime.steady() + length);
+                self.owner.bar(&topics, self.runtime.steady().saturating_add(length));
                 now(Ok(()))
             }
             Request::Extension(question) => match self.extension.get() {

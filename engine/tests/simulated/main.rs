@@ -6,6 +6,7 @@ mod failover;
 mod groups;
 mod keyed;
 mod logs;
+mod malformed;
 mod membership;
 mod power_cuts;
 mod random;

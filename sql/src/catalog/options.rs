@@ -1,7 +1,7 @@
 //! The options of `CREATE TOPIC … WITH` and `ALTER TOPIC … SET`.
 
 use millrace_engine::Micros;
-use millrace_engine::controller::{Cleanup, Metadata, Replication, TopicConfig};
+use millrace_engine::controller::{Cleanup, MAX_PARTITIONS, Metadata, Replication, TopicConfig};
 use millrace_engine::log::Compression;
 use millrace_types::{Context, Error, Result, Scalar, SqlState, parse_text};
 
@@ -9,7 +9,6 @@ use super::Schema;
 use crate::dialect::TopicOption;
 use crate::units::{parse_bytes, parse_duration};
 
-const MAX_PARTITIONS: u32 = 16_384;
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 4096..=1 << 40;
 
 pub const COMPRESSIONS: [(&str, Compression); 3] =

@@ -77,7 +77,7 @@ impl Executor {
     }
 
     pub fn sleep(self: &Arc<Self>, length: Micros) -> Sleep {
-        Sleep { executor: self.clone(), key: (self.now() + length, self.new_id()) }
+        Sleep { executor: self.clone(), key: (self.now().saturating_add(length), self.new_id()) }
     }
 
     pub fn process(self: &Arc<Self>) -> Arc<Process> {
