@@ -1,5 +1,13 @@
 //! Choices taken from the front of a fuzzer's input. Past its end, every byte is 0.
 
+/// Between messages. Unlike a length, it survives a mutation that makes one longer.
+pub const SEPARATOR: &[u8] = b"\xfe|\xfe";
+
+pub fn separated(data: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let (ends, mut start) = (memchr::memmem::find_iter(data, SEPARATOR).chain([data.len()]), 0);
+    ends.map(move |end| &data[std::mem::replace(&mut start, end + SEPARATOR.len())..end])
+}
+
 pub struct Input<'a>(pub &'a [u8]);
 
 impl<'a> Input<'a> {

@@ -6,8 +6,20 @@ mod input;
 mod peers;
 mod scripts;
 mod segments;
+#[cfg(feature = "statements")]
+mod statements;
 mod values;
 mod workload;
+
+// The statement parser is compiled here, apart from the rest of its crate, which takes minutes.
+#[cfg(feature = "statements")]
+#[path = "../../sql/src/dialect/mod.rs"]
+#[expect(dead_code, unused_imports, reason = "nothing runs the statements")]
+mod dialect;
+#[cfg(feature = "statements")]
+#[path = "../../sql/src/error.rs"]
+#[expect(dead_code, reason = "only the parser's errors occur")]
+mod error;
 #[path = "../../engine/tests/simulated/world/mod.rs"]
 #[expect(dead_code, unused_imports, reason = "no faults are injected here")]
 mod world;
@@ -24,4 +36,6 @@ pub const TARGETS: &[Target] = &[
     Target { name: "copy", run: copy::run, seeds: copy::seeds },
     Target { name: "segments", run: segments::run, seeds: segments::seeds },
     Target { name: "peers", run: peers::run, seeds: peers::seeds },
+    #[cfg(feature = "statements")]
+    Target { name: "statements", run: statements::run, seeds: statements::seeds },
 ];

@@ -15,11 +15,11 @@ use millrace_engine::rpc::{Failure, Lane, Network, fuzzing};
 use millrace_engine::{Engine, Error, MILLISECOND, NodeId, Options, Result};
 use parking_lot::Mutex;
 
+use crate::input::{SEPARATOR, separated};
 use crate::workload;
 use crate::world::{World, directory, join, simulate};
 
 const NODES: [NodeId; 2] = [1, 2];
-const SEPARATOR: &[u8] = b"\xfe|\xfe";
 const MAX_MESSAGES: usize = 4;
 
 /// Only reading frames needs it, for its timers.
@@ -70,13 +70,8 @@ async fn start(world: &World, recording: &Recording) -> [Arc<Engine>; 2] {
     engines
 }
 
-fn messages(mut data: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    std::iter::from_fn(move || {
-        let (node, rest) = data.split_first()?;
-        let end = memchr::memmem::find(rest, SEPARATOR).unwrap_or(rest.len());
-        data = rest.get(end + SEPARATOR.len()..).unwrap_or_default();
-        Some((usize::from(node % 2), &rest[..end]))
-    })
+fn messages(data: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    separated(data).filter_map(<[u8]>::split_first).map(|(node, message)| (usize::from(node % 2), message))
 }
 
 pub fn run(data: &[u8]) {

@@ -2,7 +2,7 @@
 //! inspected, recovered, read and written to. Its checksums are put right first, so that what lies behind them is
 //! parsed.
 //!
-//! Input: which file, whether to put the checksums right, and the file's contents.
+//! Input: which file, whether to leave its checksums and its entries' lengths, whether to start a node, and the file.
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -104,15 +104,20 @@ fn repair(data: &mut [u8], fits: bool) {
 
 pub fn run(data: &[u8]) {
     let mut input = Input(data);
-    let ((original, path), how) = (input.pick(&ORIGINAL.files), input.byte());
+    let (original, path) = input.pick(&ORIGINAL.files);
+    let [is_raw, keeps_lengths, starts_node] = [(); 3].map(|()| input.pick(&[false, true]));
     let (disk, mut contents) = (original.copy(), input.0.to_vec());
-    if how != u8::MAX {
-        repair(&mut contents, how % 2 == 0 && path.extension().is_some_and(|extension| extension == "log"));
+    if !is_raw {
+        repair(&mut contents, !keeps_lengths && path.extension().is_some_and(|extension| extension == "log"));
     }
     disk.remove(&path).and_then(|()| disk.create(&path)?.write_at(&contents, 0)).unwrap();
     // A real disk would leave a hole where this one takes memory.
     disk.set_free_bytes(Some(4 << 20));
     drop(inspect(Arc::new(disk.clone()), directory()));
+    // Inspection alone parses most of it, and is many times quicker.
+    if !starts_node {
+        return;
+    }
     simulate(0, 1, async |world| {
         world.replace_disk(1, disk);
         let Ok(node) = world.open(1) else { return };
@@ -134,7 +139,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         while contents.ends_with(&[0; 64]) {
             contents.pop();
         }
-        [&[index, 0], &contents[..]].concat()
+        [0, 1].map(|starts_node| [&[index, 0, 0, starts_node], &contents[..]].concat())
     };
-    (0..).zip(&ORIGINAL.files).map(seed).collect()
+    (0..).zip(&ORIGINAL.files).flat_map(seed).collect()
 }
