@@ -75,7 +75,7 @@ impl Lobby {
         }
     }
 
-    fn enter(self: &Arc<Self>, address: SocketAddr) -> Place {
+    pub fn enter(self: &Arc<Self>, address: SocketAddr) -> Place {
         let (mut guests, is_lost) = (self.guests.lock(), CancellationToken::new());
         if guests.count >= self.most {
             guests.turn_one_out();

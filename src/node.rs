@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_engine::SystemRuntime;
-use millrace_engine::disk::OsDisk;
+use millrace_engine::disk::{Disk, OsDisk};
 use millrace_sql::{Database, HistoryLocation, Options, STACK_BYTES};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
@@ -50,8 +50,8 @@ fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener, Fatal> {
     listen().map_err(|error| format!("cannot listen on {address} (--{flag}): {error}").into())
 }
 
-fn open(config: &Config, peer_address: String, tls: Arc<Tls>) -> Result<Arc<Database>, Fatal> {
-    let (disk, directory) = (Arc::new(OsDisk), std::path::absolute(&config.data)?);
+pub fn open(config: &Config, disk: Arc<dyn Disk>, peer_address: String, tls: Arc<Tls>) -> Result<Arc<Database>, Fatal> {
+    let directory = std::path::absolute(&config.data)?;
     let controllers = config.controllers.clone().unwrap_or_else(|| [(config.node_id, peer_address.clone())].into());
     let is_alone = controllers.keys().eq([&config.node_id]);
     let history = config.history.clone().or_else(|| is_alone.then(|| directory.join("history")));
@@ -101,7 +101,8 @@ async fn run(config: Config) -> Result<(), Fatal> {
     let _file_too_big = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let (clients, web, nodes) =
         (bind("listen", config.listen)?, bind("http", config.http)?, bind("peer-listen", config.peer_listen)?);
-    let (database, joined) = (open(&config, config.advertised(nodes.local_addr()?), tls.clone())?, Notify::new());
+    let (database, joined) =
+        (open(&config, Arc::new(OsDisk), config.advertised(nodes.local_addr()?), tls.clone())?, Notify::new());
     tokio::spawn(peers::serve(database.engine.clone(), tls.clone(), nodes));
     let server = wire::Server::new(database.clone(), &config, tls.clone(), gate.clone());
     let web_url = format!("{}://{}", if config.security.http_tls { "https" } else { "http" }, web.local_addr()?);

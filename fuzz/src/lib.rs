@@ -2,6 +2,8 @@
 //! if it has found a fault. `docs/fuzzing.md` says how to run them.
 
 mod copy;
+#[cfg(feature = "frames")]
+mod frames;
 mod input;
 mod peers;
 mod scripts;
@@ -38,4 +40,6 @@ pub const TARGETS: &[Target] = &[
     Target { name: "peers", run: peers::run, seeds: peers::seeds },
     #[cfg(feature = "statements")]
     Target { name: "statements", run: statements::run, seeds: statements::seeds },
+    #[cfg(feature = "frames")]
+    Target { name: "frames", run: frames::run, seeds: frames::seeds },
 ];

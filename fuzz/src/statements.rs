@@ -25,10 +25,13 @@ fn check_creation(creation: &Creation) {
     match creation {
         Creation::View { sql, .. } => check_stored(dialect::parse_query, sql),
         Creation::Table(table) => {
-            let columns =
-                || table.columns.iter().filter_map(|it| if let Element::Column(column) = it { Some(column) } else { None });
+            let columns = || {
+                table.columns.iter().filter_map(|it| if let Element::Column(column) = it { Some(column) } else { None })
+            };
             let checks = columns().flat_map(|column| &column.checks).chain(&table.checks).map(|check| &check.sql);
-            checks.chain(columns().flat_map(|column| &column.default)).for_each(|sql| check_stored(dialect::parse_expr, sql));
+            checks
+                .chain(columns().flat_map(|column| &column.default))
+                .for_each(|sql| check_stored(dialect::parse_expr, sql));
         }
         _ => {}
     }

@@ -8,7 +8,6 @@ use millrace_sql::{Client, Interrupt, Reply, Session, Severity, TransactionStatu
 use millrace_types::{Error, Result, SqlState};
 use pgwire::messages::extendedquery::{BindComplete, CloseComplete, ParseComplete};
 use pgwire::messages::response::{self, ReadyForQuery};
-use tokio::net::TcpStream;
 use tokio::time::{sleep_until, timeout};
 
 use super::frontend::{Fields, violation};
@@ -16,6 +15,7 @@ use super::large::{LONG_STATEMENT_BYTES, apart};
 use super::socket::{Frame, Socket};
 use super::{Server, startup};
 use crate::lobby::Place;
+use crate::tls::Stream;
 
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -26,7 +26,7 @@ const ENDS_SESSION: [SqlState; 4] = [
     SqlState::TRANSACTION_TIMEOUT,
 ];
 
-pub async fn serve(server: Arc<Server>, stream: TcpStream, place: Place) {
+pub async fn serve(server: Arc<Server>, stream: Stream, place: Place) {
     server.database.meters.note_connection();
     let mut socket = Socket::new(stream, server.config.max_message_bytes, server.allowance.another());
     // In a box, so that a session does not keep the memory of its handshake.

@@ -3,11 +3,11 @@
 //! pgwire encodes the server's control messages. Reading is done here, so that a frame's length is checked before it
 //! is buffered and invalid UTF-8 is refused; so are rows, which are copied straight from their binary tuples.
 
-mod connection;
+pub mod connection;
 mod frontend;
 mod large;
 mod login;
-mod scram;
+pub mod scram;
 mod socket;
 mod startup;
 
@@ -26,7 +26,7 @@ use tokio_util::task::TaskTracker;
 use crate::config::Config;
 use crate::gate::Gate;
 use crate::lobby::Lobby;
-use crate::tls::Tls;
+use crate::tls::{Stream, Tls};
 
 /// A pid is its node's id, then six digits, so that it names one session in the whole cluster.
 pub const PIDS_PER_NODE: i32 = 1_000_000;
@@ -77,7 +77,7 @@ impl Server {
         let lobby = Lobby::new(self.config.max_connections as usize + SPARE_LOGINS);
         loop {
             let (stream, place) = lobby.accept(&listener).await;
-            self.connections.spawn(connection::serve(self.clone(), stream, place));
+            self.connections.spawn(connection::serve(self.clone(), Stream::Left(stream), place));
         }
     }
 

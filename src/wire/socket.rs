@@ -12,7 +12,6 @@ use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ErrorResponse, NoticeResponse, SslResponse};
 use pgwire::messages::startup::ParameterStatus;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio_util::either::Either;
 
 use super::frontend::{Fields, violation};
@@ -45,8 +44,8 @@ fn lost(cause: impl std::fmt::Display) -> Error {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, max_message_bytes: usize, allowance: Allowance) -> Self {
-        let (stream, (input, scratch)) = (Either::Left(stream), Default::default());
+    pub fn new(stream: Stream, max_message_bytes: usize, allowance: Allowance) -> Self {
+        let (input, scratch) = Default::default();
         Self {
             stream,
             input,
