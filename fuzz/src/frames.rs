@@ -44,8 +44,10 @@ static TOKIO: LazyLock<Runtime> = LazyLock::new(|| {
 static ENDPOINT: Mutex<Option<(Endpoint, usize)>> = Mutex::new(None);
 
 async fn open() -> Endpoint {
-    // Only queries that spill would write there.
-    let data = format!("--data={}", std::env::temp_dir().join("millrace-fuzz").display());
+    // Only queries that spill use the real disk.
+    let directory = std::env::temp_dir().join("millrace-fuzz");
+    std::fs::create_dir_all(&directory).unwrap();
+    let data = format!("--data={}", directory.display());
     let endpoint = Endpoint::open(&[&data, "--max-nesting=20", "--query-memory=64MB"]).await.unwrap();
     let replies = converse(&endpoint, &framed([STARTUP, SETUP]), 1 << 10, Some(100 * PATIENCE)).await;
     assert!(memchr::memmem::find(&replies, b"CREATE ROLE\0").is_some(), "{}", replies.escape_ascii());

@@ -69,8 +69,11 @@ fn check(ty: Type, value: &[u8], context: &Context) {
     assert_eq!(again, Ok(text), "{ty}");
 }
 
-/// For each type's byte, some texts that it accepts, each with its value.
-pub fn samples(most: usize) -> Vec<(u8, Vec<(String, Vec<u8>)>)> {
+/// A text, and its value.
+type Sample = (String, Vec<u8>);
+
+/// For each type's byte, some texts that it accepts.
+pub fn samples(most: usize) -> Vec<(u8, Vec<Sample>)> {
     let literals = scripts::literals();
     let in_arrays: Vec<String> = literals.iter().map(|text| format!("{{\"{text}\",NULL}}")).collect();
     let of_type = |byte: u8| {
