@@ -1,6 +1,6 @@
 //! Byte quotas. On each node a role's sessions and sinks share one rate in each direction. Passing it costs a wait.
 //!
-//! The wait comes before the rows are committed or sent, so it can be cancelled like any other.
+//! The wait comes before the rows are committed or sent.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use crate::catalog::{Catalog, Oid, Role};
 use crate::database::Database;
 use crate::metrics::Page;
+use crate::query::Env;
 use crate::units::parse_bytes;
 
 /// A role that has been idle may use this much of its rate at once.
@@ -125,5 +126,20 @@ impl Quota {
             }
             Ok(())
         })
+    }
+}
+
+impl Env {
+    /// That of the session's own role, which SET ROLE does not escape.
+    pub fn quota(&self, flow: Flow) -> Quota {
+        Quota { database: self.database.clone(), role: self.settings.session_role, flow }
+    }
+
+    /// For a poll of a second's worth at most. A member that waited long to pay for a larger one would be evicted.
+    pub fn paced(mut self, flow: Flow) -> Self {
+        if let Some(rate) = self.quota(flow).rate().filter(|rate| *rate < self.settings.fetch_max_bytes as u64) {
+            Arc::make_mut(&mut self.settings).fetch_max_bytes = rate as usize;
+        }
+        self
     }
 }

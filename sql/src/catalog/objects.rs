@@ -38,6 +38,9 @@ pub struct View {
     /// The query, as written.
     pub sql: String,
     pub names: Names,
+    /// `security_barrier`.
+    #[serde(default)]
+    pub is_barrier: bool,
 }
 
 /// Its place is the engine's counter for its entry, so a restart, which a rollback must undo, makes a new entry.

@@ -99,8 +99,8 @@ impl Work {
                 let name = if name.name.is_empty() { env.catalog.role_name(owner) } else { name.name.clone() };
                 return self.create_namespace(&env.as_role(owner), &name, if_not_exists).await.map(|()| tag);
             }
-            Creation::View { replaces, columns, sql } => {
-                return self.create_view(env, name, *replaces, columns, sql).await.map(|()| tag);
+            Creation::View { replaces, columns, options, sql } => {
+                return self.create_view(env, name, *replaces, columns, options, sql).await.map(|()| tag);
             }
             _ => self.home(env, name).await?,
         };

@@ -6,7 +6,7 @@ use millrace_types::{Result, SqlState};
 
 use super::drop::Doomed;
 use super::{Draft, Work, sequences};
-use crate::catalog::{Acl, Oid, PUBLIC_ENTRY, SUPERUSER, Topic, is_built_in};
+use crate::catalog::{Acl, Grant, Oid, PUBLIC_ENTRY, SUPERUSER, Topic, is_built_in};
 use crate::producers;
 use crate::query::Env;
 
@@ -20,8 +20,8 @@ impl Draft {
     }
 }
 
-fn without(acl: &Acl, roles: &[Oid], owner: Oid) -> Acl {
-    Acl::from_iter(acl.0.iter().copied().filter(|grant| !roles.contains(&grant.grantee))).traced_to(owner)
+fn without(acl: &Acl, owner: Oid, goes: impl Fn(&Grant) -> bool) -> Acl {
+    Acl::from_iter(acl.0.iter().copied().filter(|grant| !goes(grant))).traced_to(owner)
 }
 
 impl Work {
@@ -53,6 +53,9 @@ impl Work {
         let owned = env.catalog.entries().filter(|it| it.is_ownable() && roles.contains(&it.schema.owner));
         self.drop_doomed(env, Doomed::new(&env.catalog, owned.cloned().collect()), "drop desired object(s)", cascades)?;
         let env = self.edited(env);
+        let is_held = |grant: &Grant| roles.contains(&grant.grantee);
+        // No more than a REVOKE would take.
+        let is_revoked = |grant: &Grant| is_held(grant) && env.catalog.inherits(env.catalog.role, grant.grantor);
         for entry in env.catalog.entries() {
             let is_theirs = roles.contains(&entry.oid());
             if is_theirs || entry.schema.roles().any(|role| roles.contains(&role)) {
@@ -62,9 +65,9 @@ impl Work {
                         draft.set_owner(SUPERUSER);
                     }
                     let schema = &mut draft.schema;
-                    schema.acl = schema.acl.as_ref().map(|acl| without(acl, roles, schema.owner));
+                    schema.acl = schema.acl.as_ref().map(|acl| without(acl, schema.owner, is_revoked));
                     if let Some(role) = &mut schema.role {
-                        role.defaults.iter_mut().for_each(|it| it.acl = without(&it.acl, roles, schema.oid));
+                        role.defaults.iter_mut().for_each(|it| it.acl = without(&it.acl, schema.oid, is_held));
                         role.defaults.retain(|it| !is_theirs && (it.namespace.is_none() || !it.acl.0.is_empty()));
                     }
                 });

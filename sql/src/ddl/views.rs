@@ -7,8 +7,8 @@ use datafusion::sql::sqlparser::ast::{Query, TableFactor, Visit, Visitor, visit_
 use millrace_types::{Column, Error, Result, SqlState};
 
 use super::{Draft, Work, create, names, notify};
-use crate::catalog::{Binding, Catalog, ColumnDef, Names, Schema, Topic, View};
-use crate::dialect::{self, At, Name, PG_TEMP, Start};
+use crate::catalog::{Binding, Catalog, ColumnDef, Names, Schema, Topic, View, options};
+use crate::dialect::{self, At, Name, PG_TEMP, Start, TopicOption};
 use crate::query::{self, Env};
 
 /// Views are part of the metadata, which every node holds in memory.
@@ -81,6 +81,17 @@ fn check_columns_are_kept(old: &[ColumnDef], new: &[Column]) -> Result<()> {
     Err(SqlState::INVALID_TABLE_DEFINITION.error(fault))
 }
 
+fn is_barrier(given: &[TopicOption]) -> Result<bool> {
+    options::check_distinct(given)?;
+    match given {
+        [] => Ok(false),
+        [(name, value)] if name == "security_barrier" => {
+            Ok(options::parsed(name, value.as_deref(), "true or false", options::parse_bool)?.unwrap_or(false))
+        }
+        _ => Err(Error::unsupported("this option of a view", "It has only security_barrier.")),
+    }
+}
+
 impl Work {
     pub(super) async fn create_view(
         &mut self,
@@ -88,6 +99,7 @@ impl Work {
         name: &Name,
         replaces: bool,
         listed: &[String],
+        options: &[TopicOption],
         sql: &str,
     ) -> Result<()> {
         if sql.len() > MAX_VIEW_BYTES {
@@ -133,7 +145,7 @@ impl Work {
         let added = columns.into_iter().skip(draft.schema.slots.len());
         draft.schema.slots.extend(added.map(|column| ColumnDef::new(column.name, column.ty)));
         let names = Names { search_path: catalog.search_path.to_vec(), bindings };
-        draft.schema.view = Some(View { sql: sql.to_owned(), names });
+        draft.schema.view = Some(View { sql: sql.to_owned(), names, is_barrier: is_barrier(options)? });
         match old {
             None => self.add(env, draft).await.map(drop),
             Some(old) => {

@@ -93,6 +93,7 @@ pub enum Creation {
     View {
         replaces: bool,
         columns: Vec<String>,
+        options: Vec<TopicOption>,
         sql: String,
     },
     Sequence(Vec<SequenceOption>),

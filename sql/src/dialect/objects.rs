@@ -18,14 +18,14 @@ impl Parser<'_> {
     }
 
     pub fn view(&mut self, replaces: bool) -> Result<Creation> {
-        let refusal = || Error::unsupported("an option of a view", "Leave the clause out.");
         let columns = self.optional_list(Self::identifier)?;
-        if self.sees("with") {
-            return Err(refusal());
-        }
+        let options = if self.eat("with") { self.topic_options(true)? } else { Vec::new() };
         self.expect("as")?;
         let sql = self.text_of(Self::query)?;
-        if self.sees("with") { Err(refusal()) } else { Ok(Creation::View { replaces, columns, sql }) }
+        if self.sees("with") {
+            return Err(Error::unsupported("CHECK OPTION", "Leave the clause out."));
+        }
+        Ok(Creation::View { replaces, columns, options, sql })
     }
 
     pub fn generated(&mut self) -> Result<Generated> {

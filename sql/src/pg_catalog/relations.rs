@@ -65,6 +65,10 @@ fn classes(model: &Model, sheet: &mut Sheet) -> Result<()> {
         set!(sheet, relam = access, relhasindex = !relation.indexes.is_empty());
         set!(sheet, relpersistence = if relation.namespace.is_temporary { "t" } else { "p" }, relkind = kind);
         set!(sheet, relnatts = relation.attributes.len(), relchecks = checks, relhasrules = relation.is_view());
+        if let Kind::View(Some(view)) = &relation.kind {
+            let is_barrier = view.entry.schema.view.as_ref().is_some_and(|view| view.is_barrier);
+            set!(sheet, reloptions = is_barrier.then_some(Array(["security_barrier=true"])));
+        }
         row!(sheet, relreplident = if relation.topic().is_some() { "d" } else { "n" });
     }
     Ok(())

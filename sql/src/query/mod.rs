@@ -31,7 +31,7 @@ pub use row_exprs::{Input, Relations, RowExprs};
 pub use runtime::Queries;
 pub use sources::{Pinned, arguments as at_arguments, duration, integer, pin, pin_everything, start_argument, text};
 
-use crate::access::{Flow, Quota};
+use crate::access::Flow;
 use crate::catalog::{Binding, Catalog, SUPERUSER_NAME, Topic};
 use crate::database::Database;
 use crate::dialect::select_list;
@@ -108,11 +108,6 @@ impl Env {
             }
             _ => self.settings.show(name),
         }
-    }
-
-    /// That of the session's own role, which SET ROLE does not escape.
-    pub fn quota(&self, flow: Flow) -> Quota {
-        Quota { database: self.database.clone(), role: self.settings.session_role, flow }
     }
 
     /// The time of the oldest row that the topic's `ttl` lets count now.

@@ -178,14 +178,7 @@ impl Binder<'_> {
         };
         super::from::rename(&mut rows.columns, &table.alias)?;
         if table.materialized == Some(ast::CteAsMaterialized::Materialized) {
-            // No filter is moved below a limit.
-            rows.rel = Rel::Limit {
-                input: rows.rel.into(),
-                order: Vec::new(),
-                sorts: false,
-                offset: Expr::int8(0),
-                count: Expr::int8(i64::MAX),
-            };
+            rows.rel = rows.rel.fenced();
         }
         rows.rel = rows.rel.shared();
         self.common_tables.push(CommonTable { name, rows, weight: self.from_items - items_before, reads: 0 });

@@ -162,6 +162,12 @@ impl Rel {
         }
     }
 
+    /// Nothing from outside is evaluated on the rows that it leaves out, since no filter is moved below a limit.
+    pub fn fenced(self) -> Self {
+        let (offset, count) = (Expr::int8(0), Expr::int8(i64::MAX));
+        Self::Limit { input: self.into(), order: Vec::new(), sorts: false, offset, count }
+    }
+
     pub fn exprs(&self) -> Vec<&Expr> {
         fn of_call(call: &Aggregate) -> impl Iterator<Item = &Expr> {
             call.args.iter().chain(&call.filter)

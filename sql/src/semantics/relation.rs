@@ -176,7 +176,10 @@ impl Binder<'_> {
             self.after_with,
             self.named_levels.len(),
         );
-        let rows = self.query(&query, &[])?;
+        let mut rows = self.query(&query, &[])?;
+        if view.is_barrier {
+            rows.rel = rows.rel.fenced();
+        }
         self.named_levels.truncate(around.3);
         (self.in_view, self.levels, self.common_tables, self.after_with) = (outer, around.0, around.1, around.2);
         let column =

@@ -53,11 +53,7 @@ impl Session {
 
     /// After this the rows are out, so nothing but a lost connection may keep them from the client.
     pub(super) async fn poll(&mut self, name: &str, most: u64, begins: bool, link: &mut Link<'_>) -> Result<Rows> {
-        let mut env = Env { pinned: None, ..self.env(Arc::default())? };
-        // A member that waited long for one large poll would be evicted.
-        if let Some(rate) = env.quota(Flow::Fetch).rate().filter(|rate| *rate < env.settings.fetch_max_bytes as u64) {
-            Arc::make_mut(&mut env.settings).fetch_max_bytes = rate as usize;
-        }
+        let env = Env { pinned: None, ..self.env(Arc::default())? }.paced(Flow::Fetch);
         let (Some(txn), cursor) = (&self.txn, super::portal::group_cursor(&mut self.portals, name)?) else {
             return Err(Error::internal("a statement has no transaction"));
         };

@@ -59,7 +59,7 @@ impl Worker {
         let group = self.table.group();
         let zone = group.sink.as_ref().map_or("UTC", |sink| &sink.zone);
         let env_now = || Env::of_node(&self.database, zone).map(|env| env.as_role(self.table.schema.owner));
-        let env = env_now()?;
+        let env = env_now()?.paced(Flow::Produce);
         if let Some(error) = &self.failure {
             let text = Some(format!("{}: {error}", error.state.0));
             amend(&env, &self.table, |_, schema| {
