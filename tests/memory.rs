@@ -46,6 +46,21 @@ fn many_rows_of_large_values_come_in_small_batches() {
 }
 
 #[test]
+fn one_large_value_after_many_small_ones_fails_no_query() {
+    let (_node, mut wire) = node_with_a_large_row();
+    wire.values("CREATE TOPIC t (k int, b bytea); INSERT INTO t SELECT g, 'x' FROM generate_series(1, 5000) g");
+    wire.values("INSERT INTO t SELECT 0, b FROM large");
+    for (query, rows) in [
+        ("SELECT b, row_number() OVER () FROM t", 5001),
+        ("SELECT b, unnest(ARRAY[1, 2]) FROM t", 10_002),
+        ("SELECT b FROM generate_series(0, 9) g JOIN t ON g = k % 10", 5001),
+    ] {
+        assert!(wire.sql(query).ends_with("DCZ"), "{query}");
+        assert_eq!(wire.bodies('D').len(), rows, "{query}");
+    }
+}
+
+#[test]
 fn what_cannot_be_made_small_gets_an_error() {
     let (_node, mut wire) = node_with_a_large_row();
     wire.values("CREATE TOPIC padded (k int, t text DEFAULT repeat('x', 1000000))");

@@ -15,7 +15,7 @@ pub use encode::{Encoder, encode_rows, to_rows};
 use millrace_types::numeric::BARE;
 use millrace_types::time::Zone;
 use millrace_types::{Column, Result, Scalar, Type, tuple};
-pub use weight::{has_weight, weight, widest_copy};
+pub use weight::{add_copies, has_weight, is_copied, weight};
 
 use crate::error::ToSql;
 

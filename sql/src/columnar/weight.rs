@@ -17,14 +17,16 @@ pub fn weight(array: &dyn Array) -> usize {
     weight_of(array, 0..array.len(), true)
 }
 
-/// The most that one more copy of a row adds to an array. Text is shared, and adds nothing.
-pub fn widest_copy(array: &dyn Array) -> usize {
-    match array.data_type() {
-        DataType::Binary => array.as_binary::<i32>().offsets().lengths().max(),
-        DataType::List(_) => (0..array.len()).map(|row| weight_of(array, row..row + 1, false)).max(),
-        _ => None,
+/// Whether a second row with one of its values holds a copy. Text is shared.
+pub fn is_copied(ty: &DataType) -> bool {
+    matches!(ty, DataType::Binary | DataType::List(_))
+}
+
+/// Adds to each row's size what one more copy of its value takes.
+pub fn add_copies(array: &dyn Array, sizes: &mut [usize]) {
+    if is_copied(array.data_type()) {
+        sizes.iter_mut().enumerate().for_each(|(row, size)| *size += weight_of(array, row..row + 1, false));
     }
-    .unwrap_or(0)
 }
 
 fn weight_of(array: &dyn Array, rows: Range<usize>, counts_text: bool) -> usize {

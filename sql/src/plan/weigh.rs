@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result as DfResult;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -20,9 +19,10 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, replace_children_if_necessary,
 };
 use futures::StreamExt;
+use millrace_types::Result;
 
 use super::Width;
-use crate::columnar::{has_weight, weight, widest_copy};
+use crate::columnar::{add_copies, has_weight, is_copied, weight};
 use crate::error::external;
 
 type Step = Arc<dyn ExecutionPlan>;
@@ -55,37 +55,55 @@ struct Load {
     rows: usize,
     bytes: usize,
     widest: usize,
+    /// Of all so far: how many, and what one more copy of each would take.
+    seen: (usize, usize),
+}
+
+/// What one more copy of each row takes, without the columns at `skipped`.
+fn copies(batch: &RecordBatch, skipped: &[usize]) -> Vec<usize> {
+    let mut sizes = vec![0; batch.num_rows()];
+    let others = batch.columns().iter().enumerate().filter(|(place, _)| !skipped.contains(place));
+    others.for_each(|(_, column)| add_copies(column.as_ref(), &mut sizes));
+    sizes
 }
 
 impl Load {
-    /// Returns what the next step may take, and the rows to a batch that this is in proportion to.
-    fn add(&mut self, batch: &RecordBatch, usage: &Use, batch_rows: usize) -> (usize, usize) {
+    /// Returns the rows to a batch that the next step's memory is in proportion to, and that memory. Fails if the query
+    /// is to start again.
+    fn add(&mut self, batch: &RecordBatch, usage: &Use, width: &Width, batch_rows: usize) -> Result<(usize, usize)> {
         if matches!(usage, Use::Passes) || self.rows >= batch_rows && !matches!(usage, Use::Keeps { .. }) {
-            *self = Self::default();
+            *self = Self { seen: self.seen, ..Self::default() };
         }
         self.rows += batch.num_rows();
         self.bytes += batch.columns().iter().map(|column| weight(column.as_ref())).sum::<usize>();
-        let widest_but = |places: &[usize]| -> usize {
-            let others = batch.columns().iter().enumerate().filter(|(place, _)| !places.contains(place));
-            others.map(|(_, column)| widest_copy(column.as_ref())).sum()
-        };
+        let is_copied = batch.columns().iter().any(|column| is_copied(column.data_type()));
+        let widest = |sizes: &[usize]| sizes.iter().copied().max().unwrap_or(0);
         let (rows, bytes) = match usage {
-            Use::Passes | Use::Gathers => (0, 0),
-            Use::Repeats => (batch_rows, batch_rows * widest_but(&[])),
+            Use::Repeats if is_copied => {
+                let sizes = copies(batch, &[]);
+                // The worst case is a reason to start again, but not to fail: one large row seldom fills a batch.
+                width.check(batch_rows, batch_rows * widest(&sizes))?;
+                self.seen = (self.seen.0 + sizes.len(), self.seen.1 + sizes.iter().sum::<usize>());
+                (batch_rows, batch_rows * self.seen.1 / self.seen.0.max(1))
+            }
+            Use::Passes | Use::Gathers | Use::Repeats => (0, 0),
             Use::Unnests(places) => {
-                let lists = places.iter().filter_map(|place| batch.column(*place).as_list_opt::<i32>());
-                match lists.flat_map(|lists| lists.offsets().lengths()).max() {
+                let lists = Vec::from_iter(places.iter().filter_map(|place| batch.column(*place).as_list_opt::<i32>()));
+                let length = |row| lists.iter().map(|lists| lists.value_length(row) as usize).max().unwrap_or(0);
+                let sizes = copies(batch, places);
+                let grown = Vec::from_iter(sizes.iter().enumerate().map(|(row, size)| size * length(row)));
+                match (batch_rows * widest(&sizes)).min(grown.iter().sum()) {
                     // One list is never split.
-                    Some(longest) if longest > batch_rows => (1, longest * widest_but(places)),
-                    _ => (batch_rows, batch_rows * widest_but(places)),
+                    full if widest(&grown) > full => (1, widest(&grown)),
+                    full => (batch_rows, full),
                 }
             }
             Use::Keeps { repeats } => {
-                self.widest = if *repeats { self.widest.max(widest_but(&[])) } else { 0 };
+                self.widest = if *repeats { self.widest.max(widest(&copies(batch, &[]))) } else { 0 };
                 (1, 2 * self.bytes + self.rows * (self.widest + 16 * (batch.num_columns() + 1)))
             }
         };
-        if bytes > self.bytes { (rows, bytes) } else { (self.rows, self.bytes) }
+        Ok(if bytes > self.bytes { (rows, bytes) } else { (self.rows, self.bytes) })
     }
 }
 
@@ -128,7 +146,7 @@ impl ExecutionPlan for Weigh {
         let (mut load, memory) = (Load::default(), width.reservation());
         let weigh = move |batch: DfResult<RecordBatch>| {
             let batch = batch?;
-            let (rows, bytes) = load.add(&batch, &usage, batch_rows);
+            let (rows, bytes) = load.add(&batch, &usage, &width, batch_rows).map_err(external)?;
             width.admit(&memory, rows, bytes).map(|()| batch).map_err(external)
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), self.input.execute(partition, task)?.map(weigh))))
@@ -149,16 +167,16 @@ fn gives_one_row(step: &Step) -> bool {
 
 fn use_by(step: &Step, input: usize) -> Option<Use> {
     let children = step.children();
+    let gives_copies =
+        || step.schema().fields().iter().skip(children[0].schema().fields().len()).any(|it| is_copied(it.data_type()));
     if children.len() == 2 && step.name().contains("Join") {
         Some(if gives_one_row(children[1 - input]) { Use::Gathers } else { Use::Repeats })
     } else if let Some(unnest) = step.downcast_ref::<UnnestExec>() {
         Some(Use::Unnests(unnest.list_column_indices().iter().map(|list| list.index_in_input_schema).collect()))
     } else if step.downcast_ref::<WindowAggExec>().is_some() {
-        let schema = step.schema();
-        let mut results = schema.fields().iter().skip(children[0].schema().fields().len());
-        Some(Use::Keeps { repeats: results.any(|it| matches!(it.data_type(), DataType::Binary | DataType::List(_))) })
+        Some(Use::Keeps { repeats: gives_copies() })
     } else if step.downcast_ref::<BoundedWindowAggExec>().is_some() {
-        Some(Use::Repeats)
+        Some(if gives_copies() { Use::Repeats } else { Use::Gathers })
     } else {
         let gathers = step.downcast_ref::<FilterExec>().is_some()
             || step.downcast_ref::<RepartitionExec>().is_some()

@@ -139,29 +139,25 @@ impl Job {
     /// A select list with no FROM needs no plan.
     fn only_row(&self) -> Option<impl FnOnce() -> Result<Rows> + use<>> {
         let Rel::Project(input, list) = &self.bound.rel else { return None };
+        let is_bare = **input == Rel::Unit && list.len() == self.bound.columns.len();
+        (is_bare && !list.iter().any(|(_, expr)| expr.has_subquery())).then_some(())?;
         let (list, columns, context) = (list.clone(), self.bound.columns.clone(), self.env.context);
         let mut meter = self.env.database.queries.meter("a select list");
-        (**input == Rel::Unit && list.len() == columns.len() && !list.iter().any(|(_, expr)| expr.has_subquery()))
-            .then_some(move || {
-                let mut values = Vec::new();
-                for (_, expr) in &list {
-                    meter
-                        .add(COPIES * columnar::weight(values.push_mut(compute::evaluate(expr, &context)?).as_ref()))?;
-                }
-                let schema = columnar::schema(
-                    &Vec::from_iter(list.iter().map(|(_, expr)| millrace_types::Column::new("", expr.ty))),
-                    context.zone,
-                );
-                columnar::to_rows(
-                    &RecordBatch::try_new_with_options(
-                        schema,
-                        values,
-                        &RecordBatchOptions::new().with_row_count(Some(1)),
-                    )
+        Some(move || {
+            let mut values = Vec::new();
+            for (_, expr) in &list {
+                meter.add(COPIES * columnar::weight(values.push_mut(compute::evaluate(expr, &context)?).as_ref()))?;
+            }
+            let schema = columnar::schema(
+                &Vec::from_iter(list.iter().map(|(_, expr)| millrace_types::Column::new("", expr.ty))),
+                context.zone,
+            );
+            columnar::to_rows(
+                &RecordBatch::try_new_with_options(schema, values, &RecordBatchOptions::new().with_row_count(Some(1)))
                     .sql()?,
-                    &columns,
-                )
-            })
+                &columns,
+            )
+        })
     }
 
     pub async fn start(self) -> Result<Results> {
