@@ -15,7 +15,7 @@ pub use encode::{Encoder, encode_rows, to_rows};
 use millrace_types::numeric::BARE;
 use millrace_types::time::Zone;
 use millrace_types::{Column, Result, Scalar, Type, tuple};
-pub use weight::{add_copies, has_weight, is_copied, weight};
+pub use weight::{add_copies, has_weight, is_copied, weight, widest_copy};
 
 use crate::error::ToSql;
 

@@ -29,6 +29,12 @@ pub fn add_copies(array: &dyn Array, sizes: &mut [usize]) {
     }
 }
 
+/// The most that one more copy of a row adds to an array.
+pub fn widest_copy(array: &dyn Array) -> usize {
+    let rows = if is_copied(array.data_type()) { array.len() } else { 0 };
+    (0..rows).map(|row| weight_of(array, row..row + 1, false)).max().unwrap_or(0)
+}
+
 fn weight_of(array: &dyn Array, rows: Range<usize>, counts_text: bool) -> usize {
     let span = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
     match array.data_type() {
