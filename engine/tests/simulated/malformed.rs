@@ -49,9 +49,10 @@ fn the_greatest_numbers_overflow_nothing_and_take_no_memory() {
         assert!(matches!(scanned, Err(Error::Io { is_missing: true, .. })), "{scanned:?}");
 
         let profile = (log.topic, "member", None::<Micros>, None::<(u32, u64)>);
-        let report = ((1u64, 1u64), end, vec![(1u64, (profile, vec![u32::MAX]))], Vec::<u64>::new());
+        // No report is later, so its member is seated, and then dropped because no such incarnation runs.
+        let report = ((u64::MAX, 1u64), end, vec![(1u64, (profile, vec![u32::MAX]))], Vec::<u64>::new());
         ask(&engine, LEAD, (log, world.partition(log).epoch, REPORT, report, 0i64)).await.unwrap();
-        assert_eq!(engine.owners(log.topic, PATIENCE).await.unwrap().len(), 1);
+        assert!(engine.owners(log.topic, PATIENCE).await.unwrap().is_empty());
     })
 }
 
