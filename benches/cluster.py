@@ -1,4 +1,4 @@
-"""Three replicas: the rate and latency of small writes, and how long writes stop when a node does."""
+"""Three replicas: the rate and latency of small writes, the cost of a row, and how long writes stop when a node does."""
 
 import contextlib
 import itertools
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psycopg
 from servers import POSTGRES_BIN, Cluster
-from workloads import COLUMNS, TOPIC, Figures, expect, random_text
+from workloads import COLUMNS, TOPIC, Figures, expect, random_text, replay
 
 CONNECTIONS_PER_NODE = 11
 PARTITIONS = 6
@@ -102,3 +102,39 @@ def failover(cluster: Cluster) -> Figures:
             cluster, lambda: each_in_turn(signal.SIGTERM, 0.5)
         ),
     }
+
+
+def cost(cluster: Cluster, scratch: Path, seconds: int, file: Path, file_rows: int) -> Figures:
+    """What the three nodes spend together on a row. A write's cost runs through its conversion to Parquet."""
+    server, nodes, figures = cluster.server(), [cluster.node(index) for index in range(3)], Figures()
+
+    def measure(name: str, work: Callable[[], int]) -> None:
+        before = sum(node.cpu_seconds() for node in nodes)
+        rows = work()
+        figures[f"{name}: processor time a row (µs)"] = (sum(node.cpu_seconds() for node in nodes) - before) / rows * 1e6
+        expect("rows stored", server.sql("SELECT count(*) FROM events"), [(rows,)])
+
+    def copy() -> int:
+        server.psql(f"\\copy events FROM '{file}' (FORMAT binary)", "CHECKPOINT")
+        return file_rows
+
+    def read() -> int:
+        replay(server, file_rows)
+        return file_rows
+
+    def insert() -> int:
+        rows, _ = pgbench(cluster, scratch, seconds)
+        server.sql("CHECKPOINT")
+        return rows
+
+    def start_again() -> None:
+        server.recreate("events", COLUMNS, TOPIC)
+        cluster.wait_until_whole()
+        server.settle()
+
+    start_again()
+    measure("three replicas, by binary COPY", copy)
+    measure("replayed from the log", read)
+    start_again()
+    measure("three replicas, by 1-row INSERT", insert)
+    return figures

@@ -11,6 +11,7 @@ from pathlib import Path
 import cluster
 import groups
 import limits
+import partitions
 import servers
 import soak
 import tables
@@ -19,7 +20,7 @@ from servers import Server
 from workloads import Figures
 
 PARTS = ["insert", "commit", "bulk", "aggregate", "table", "large-table", "memory", "seek", "cluster"]
-PARTS += ["sink", "delivery", "members", "limits", "connections", "contention"]
+PARTS += ["sink", "delivery", "members", "limits", "connections", "contention", "partitions", "cost"]
 BESIDE_POSTGRES = {"insert", "commit", "bulk", "table", "sink", "aggregate", "contention"}
 FILE_ROWS = 250_000
 COPIES = 8
@@ -115,6 +116,14 @@ def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], r
         with servers.cluster(program, scratch / "cluster") as nodes:
             alone(*(cluster.latency(nodes, scratch, seconds) for _ in range(rounds)))
             alone(*(cluster.failover(nodes) for _ in range(rounds)))
+    if "partitions" in parts:
+        for shape in partitions.SHAPES:
+            with servers.cluster(program, scratch / "cluster") as nodes:
+                alone(partitions.run(nodes, shape, seconds))
+    if "cost" in parts:
+        workloads.write_copy_file(file, 4 * FILE_ROWS)
+        with servers.cluster(program, scratch / "cluster") as nodes:
+            alone(*(cluster.cost(nodes, scratch, seconds, file, 4 * FILE_ROWS) for _ in range(rounds)))
 
 
 def main() -> None:

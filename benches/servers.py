@@ -142,6 +142,9 @@ class Cluster:
     def server(self) -> Server:
         return Server("Millrace", f"postgres://millrace@{','.join(self.listen)}/millrace", 0)
 
+    def node(self, index: int) -> Server:
+        return Server("Millrace", self.urls[index], self.processes[index].pid)
+
     def wait_until_whole(self) -> None:
         """Every replica is in sync, and every partition is with its preferred leader."""
         whole = "SELECT bool_and(cardinality(in_sync) = 3 AND leader = replicas[1]) FROM sys.partitions"

@@ -215,8 +215,9 @@ impl Engine {
             }
             self.metadata.send_modify(|metadata| {
                 self.metadata_version.store(new.version, Ordering::SeqCst);
-                *metadata = new;
+                *metadata = new.clone();
             });
+            self.stir_changed(&old, &new);
         }
     }
 
@@ -225,6 +226,7 @@ impl Engine {
             let _installing = self.installing.lock();
             self.assign_roles(None, &self.metadata());
             self.has_joined.store(true, Ordering::SeqCst);
+            self.store.stir_all();
         }
         self.spawn(self.clone().review_followers());
         self.spawn(self.clone().run_coordinator());

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use futures::future::{join_all, try_join_all};
 
-use crate::controller::Topic;
-use crate::log::{Control, HistoryFile, Log, LogState, Tail};
+use crate::controller::{Metadata, Topic};
+use crate::log::{Chore, Control, HistoryFile, Log, LogState, NEXT_PASS, Published, Tail};
 use crate::rpc::Op;
 use crate::{Engine, Epoch, Error, LogId, Micros, Offset, Result, SECOND, TopicId};
+
+/// Closing a segment makes a file, so thousands are not closed without a pause.
+const LOGS_AT_ONCE: usize = 256;
 
 /// A partition that this node leads.
 pub struct Led {
@@ -24,20 +27,18 @@ impl Engine {
     pub async fn upkeep(self: &Arc<Self>) -> Result<Vec<String>> {
         let _one_at_a_time = self.upkeep.lock().await;
         let mut first_error = self.release_topics().await.err();
-        let (metadata, mut appended) = (self.metadata(), Vec::new());
-        for log in self.store.logs() {
-            let Some(topic) = metadata.topics.get(&log.id.topic) else { continue };
-            let tail = &mut *log.tail.lock();
-            let before = tail.written.next_position;
-            if let Some(epoch) = tail.role.leadership().filter(|_| !tail.is_in_repair).map(|it| it.epoch) {
-                first_error = first_error.or(self.expire(&log, tail, epoch, topic).err());
+        for logs in self.store.take_due(Chore::Expiry).chunks(LOGS_AT_ONCE) {
+            let mut appended = Vec::new();
+            for log in logs {
+                match self.age(log) {
+                    Ok(published) => appended.extend(published.map(Published::wait)),
+                    Err(error) => _ = first_error.get_or_insert(error),
+                }
             }
-            appended.extend((tail.written.next_position > before).then(|| tail.when_published().wait()));
-            self.evict(tail, topic);
+            self.runtime.within(SECOND, join_all(appended)).await;
         }
-        self.runtime.within(SECOND, join_all(appended)).await;
 
-        let mut garbage = self.store.garbage(|topic| metadata.is_gone(topic));
+        let mut garbage = self.store.garbage(|topic| self.metadata().is_gone(topic));
         if !garbage.is_empty() {
             self.store.barrier().await?;
             match self.held_anywhere().await {
@@ -57,9 +58,30 @@ impl Engine {
         first_error.filter(|_| history.is_empty()).map_or(Ok(history), |error| Err(error.before_decision()))
     }
 
+    /// Closes, trims and evicts what is old enough. Returns what to wait for, if that took any entries.
+    fn age(&self, log: &Arc<Log>) -> Result<Option<Published>> {
+        let (metadata, tail) = (self.metadata(), &mut *log.tail.lock());
+        tail.shrink();
+        let Some(topic) = metadata.topics.get(&log.id.topic) else { return Ok(None) };
+        let (before, epoch) = (tail.written.next_position, tail.role.leadership().map(|it| it.epoch));
+        let result = epoch.filter(|_| !tail.is_in_repair).map_or(Ok(()), |epoch| self.expire(log, tail, epoch, topic));
+        self.evict(log, tail, topic);
+        if result.is_err() || tail.is_in_repair {
+            self.store.remind(Chore::Expiry, log.id, NEXT_PASS);
+        }
+        result.map(|()| (tail.written.next_position > before).then(|| tail.when_published()))
+    }
+
     fn expire(&self, log: &Arc<Log>, tail: &mut Tail, epoch: Epoch, topic: &Topic) -> Result<()> {
         let (state, config, now) = (&tail.published, &topic.config, self.runtime.for_expiry());
-        let is_older = |timestamp: Micros, age: Micros| now.saturating_sub(timestamp) >= age;
+        // What is not old enough yet will be.
+        let is_older = |timestamp: Micros, age: Micros| {
+            let at = timestamp.saturating_add(age);
+            if now < at {
+                self.store.remind(Chore::Expiry, log.id, at);
+            }
+            now >= at
+        };
         let (mut start, mut bytes) =
             (topic.truncated_offset(log.id.partition).min(state.end_offset), state.retained_bytes());
         for piece in state.pieces().take_while(|piece| piece.end_offset <= state.stable_offset()) {
@@ -83,13 +105,31 @@ impl Engine {
     }
 
     /// Each replica drops its own copies of converted segments.
-    fn evict(&self, tail: &mut Tail, topic: &Topic) {
+    fn evict(&self, log: &Log, tail: &mut Tail, topic: &Topic) {
         let (state, now) = (&tail.published, self.runtime.for_expiry());
         let old =
             state.history.partition_point(|file| now.saturating_sub(file.published_at) >= topic.config.local_retention);
         let evictable = state.history.get(old).map_or(state.converted_offset, |file| file.offsets.start);
         if state.closed.first().is_some_and(|segment| segment.offsets.end <= evictable) {
             tail.evict(evictable);
+            self.store.stir(log);
+        } else if let Some(file) = state.history.get(old).filter(|_| !state.closed.is_empty()) {
+            self.store.remind(Chore::Expiry, log.id, file.published_at.saturating_add(topic.config.local_retention));
+        }
+    }
+
+    /// Has every chore look at the logs that the new metadata may say something else of.
+    pub(crate) fn stir_changed(&self, old: &Metadata, new: &Metadata) {
+        if old.nodes != new.nodes {
+            return self.store.stir_all();
+        }
+        let is_same = |id: &TopicId| {
+            let version = |metadata: &Metadata| metadata.topics.get(id).map(|topic| topic.version);
+            let placement = |metadata: &Metadata| metadata.placements.get(id).map(Arc::as_ptr);
+            placement(old) == placement(new) && version(old) == version(new)
+        };
+        for topic in old.placements.keys().chain(new.placements.keys()).filter(|id| !is_same(id)) {
+            self.store.logs_of(*topic).iter().for_each(|log| self.store.stir(log));
         }
     }
 
@@ -116,12 +156,26 @@ impl Engine {
     }
 
     pub fn led(&self) -> Vec<Led> {
+        self.led_among(self.store.logs())
+    }
+
+    /// Those that have changed since the chore last took them, or that it has asked to be reminded of by now.
+    pub fn take_led(&self, chore: Chore) -> Vec<Led> {
+        self.led_among(self.store.take_due(chore))
+    }
+
+    /// `at` is by [`Runtime::for_expiry`](crate::Runtime::for_expiry), or [`NEXT_PASS`].
+    pub fn remind(&self, chore: Chore, log: LogId, at: Micros) {
+        self.store.remind(chore, log, at);
+    }
+
+    fn led_among(&self, logs: Vec<Arc<Log>>) -> Vec<Led> {
         let metadata = self.metadata();
         let of_log = |log: Arc<Log>| {
             let (tail, is_keyed) = (log.tail.lock(), metadata.placements.get(&log.id.topic)?.is_keyed);
             Some(Led { log: log.id, epoch: tail.role.leadership()?.epoch, state: tail.published.clone(), is_keyed })
         };
-        self.store.logs().into_iter().filter(|log| log.id.topic != TopicId::INTERNAL).filter_map(of_log).collect()
+        logs.into_iter().filter(|log| log.id.topic != TopicId::INTERNAL).filter_map(of_log).collect()
     }
 
     /// Records that history reaches `end_offset`, if this node still leads in `epoch`. The file must be durable already.

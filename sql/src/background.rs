@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_engine::log::{Chore, NEXT_PASS};
 use millrace_engine::read::Reader;
 use millrace_engine::{Epoch, Led, LogId, Micros, Offset, SECOND};
 use millrace_types::{Error, Result, SqlState};
@@ -96,7 +97,8 @@ impl Database {
     /// A log that fails does not stop the others.
     async fn compact(&self, is_forced: bool) -> Result<()> {
         let mut result = Ok(());
-        for Led { log, epoch, .. } in self.engine.led().into_iter().filter(|led| led.is_keyed) {
+        let led = if is_forced { self.engine.led() } else { self.engine.take_led(Chore::Compaction) };
+        for Led { log, epoch, .. } in led.into_iter().filter(|led| led.is_keyed) {
             let _compacting = self.background.compacting.lock().await;
             result = result
                 .and(self.engine.compact(log, epoch, is_forced).await.map_err(|error| error.before_decision()).sql());
@@ -104,15 +106,15 @@ impl Database {
         result
     }
 
-    /// The logs that have closed segments to convert, each with the offset where those end. There are none until every
+    /// Those of the logs that have closed segments to convert, each with the offset where those end. There are none until every
     /// node could read the files.
-    fn backlog(&self) -> Vec<(LogId, Epoch, Offset)> {
+    fn backlog(&self, led: Vec<Led>) -> Vec<(LogId, Epoch, Offset)> {
         let is_shared = self.engine.metadata().nodes.values().all(|node| node.has_history || node.run.is_none());
         let closed_end = |Led { log, epoch, state, is_keyed }| {
             let end = state.closed.last()?.offsets.end;
             (!is_keyed && end > state.converted_offset).then_some((log, epoch, end))
         };
-        if is_shared { self.engine.led().into_iter().filter_map(closed_end).collect() } else { Vec::new() }
+        if is_shared { led.into_iter().filter_map(closed_end).collect() } else { Vec::new() }
     }
 
     /// Converts a log's next segment, unless history reaches `end`. Returns whether it did.
@@ -132,10 +134,12 @@ impl Database {
     /// One segment of each log in turn. A log that fails rests, so the others go on.
     async fn keep_converting(self: Arc<Self>) -> Result<()> {
         let (mut failed, mut swept) = (HashMap::<(LogId, Epoch), Instant>::new(), (Vec::new(), Instant::now()));
+        let (mut inherited, mut version) = (Vec::new(), 0);
         loop {
             let mut has_converted = false;
             failed.retain(|_, at| at.elapsed() < RETRY_AFTER);
-            for next @ (log, epoch, _) in self.backlog() {
+            for next @ (log, epoch, _) in self.backlog(self.engine.take_led(Chore::Conversion)) {
+                self.engine.remind(Chore::Conversion, log, NEXT_PASS);
                 if failed.contains_key(&(log, epoch)) {
                     continue;
                 }
@@ -148,9 +152,11 @@ impl Database {
                     }
                 }
             }
-            // A log in its first epoch has had no other leader to leave files behind.
-            let inherited: Vec<_> =
-                self.engine.led().iter().map(|led| (led.log, led.epoch)).filter(|(_, epoch)| *epoch > 1).collect();
+            if std::mem::replace(&mut version, self.engine.metadata().version) != version {
+                // A log in its first epoch has had no other leader to leave files behind.
+                inherited =
+                    self.engine.led().iter().map(|it| (it.log, it.epoch)).filter(|(_, epoch)| *epoch > 1).collect();
+            }
             let waited = swept.1.elapsed();
             if waited > SWEEP_INTERVAL || waited > RETRY_AFTER && inherited != swept.0 {
                 let result = self
@@ -158,7 +164,7 @@ impl Database {
                     .sweep(&self.engine)
                     .await
                     .inspect_err(|error| report("the sweep of history failed", error));
-                swept = (if result.is_ok() { inherited } else { Vec::new() }, Instant::now());
+                swept = (if result.is_ok() { inherited.clone() } else { Vec::new() }, Instant::now());
             }
             if !has_converted {
                 sleep(TICK).await;
@@ -170,7 +176,7 @@ impl Database {
     pub(crate) async fn convert_all(&self) -> Result<()> {
         self.upkeep().await?;
         let mut result = self.compact(true).await;
-        for next in self.backlog() {
+        for next in self.backlog(self.engine.led()) {
             let convert_all = async {
                 while self.convert(next).await? {}
                 Ok(())

@@ -30,6 +30,10 @@ pub trait Disk: Send + Sync {
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
     /// Opens the tree in a directory, or makes both.
     fn open_tree(&self, path: &Path) -> io::Result<Arc<dyn Tree>>;
+    /// Calls `work` once, or on several threads at once if so many syncs would end sooner that way.
+    fn overlap(&self, _syncs: usize, work: &(dyn Fn() + Sync)) {
+        work()
+    }
 }
 
 pub trait File: Send + Sync {

@@ -9,6 +9,9 @@ use std::sync::Arc;
 use super::tree::Sled;
 use super::{Disk, File, Tree};
 
+const SYNCS_PER_THREAD: usize = 16;
+const MAX_THREADS: usize = 32;
+
 pub struct OsDisk;
 
 impl Disk for OsDisk {
@@ -52,6 +55,17 @@ impl Disk for OsDisk {
 
     fn open_tree(&self, path: &Path) -> io::Result<Arc<dyn Tree>> {
         Ok(Arc::new(Sled::open(path)?))
+    }
+
+    /// Syncs that wait together share one commit of the file system's journal.
+    fn overlap(&self, syncs: usize, work: &(dyn Fn() + Sync)) {
+        std::thread::scope(|scope| {
+            for _ in 1..(syncs / SYNCS_PER_THREAD).min(MAX_THREADS) {
+                // A thread that cannot be had leaves more for the others.
+                drop(std::thread::Builder::new().name("sync".into()).spawn_scoped(scope, work));
+            }
+            work()
+        })
     }
 }
 

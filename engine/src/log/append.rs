@@ -121,6 +121,7 @@ impl Store {
             tail.index.iter_mut().for_each(|index| index.follow(entry, tail.written.end_offset));
             tail.push(entry.header, control);
         }
+        self.stir(log);
         if flush == Flush::Now {
             tail.sync_end = tail.written.next_position;
         }

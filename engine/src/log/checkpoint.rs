@@ -152,9 +152,8 @@ impl Store {
         flusher.bytes_since_checkpoint = 0;
         drop(flusher);
 
-        unsynced
-            .iter()
-            .try_for_each(|(log, unsynced)| unsynced.sync(&self.files, *log))
+        self.files
+            .for_each(unsynced.iter().collect(), |(log, unsynced)| unsynced.sync(&self.files, **log))
             .inspect_err(|error| self.fail(error))?;
         self.flusher.lock().unsynced.retain(|log, now| {
             let Some(synced) = unsynced.get(log) else { return true };

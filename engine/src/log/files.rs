@@ -2,8 +2,8 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -154,6 +154,17 @@ impl Files {
 
     pub fn sync_dir(&self, path: &Path) -> Result<()> {
         self.disk.sync_dir(path).at(path)
+    }
+
+    /// For work on many logs that mostly waits for their syncs. After an error, no more is begun.
+    pub fn for_each<T: Sync>(&self, items: Vec<T>, work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+        let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
+        self.disk.overlap(items.len(), &|| {
+            while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)).filter(|_| failure.get().is_none()) {
+                work(item).unwrap_or_else(|error| _ = failure.set(error));
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     /// Rows are taken only while the reserve is held, so what it frees goes to markers, metadata and checkpoints.

@@ -78,8 +78,9 @@ impl Flusher {
         }
     }
 
-    fn sync_logs(&mut self, files: &Files, mut logs: impl Iterator<Item = LogId>) -> Result<()> {
-        logs.try_for_each(|log| self.unsynced.remove(&log).map_or(Ok(()), |unsynced| unsynced.sync(files, log)))
+    fn sync_logs(&mut self, files: &Files, logs: impl Iterator<Item = LogId>) -> Result<()> {
+        let unsynced = logs.filter_map(|log| self.unsynced.remove_entry(&log));
+        files.for_each(unsynced.collect(), |(log, unsynced)| unsynced.sync(files, *log))
     }
 }
 

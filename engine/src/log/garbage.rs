@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::state::Released;
-use super::{Log, LogState, Store};
+use super::{Chore, Log, LogState, NEXT_PASS, Store};
 use crate::{LogId, Offset, Position, Result, TopicId};
 
 /// The files that a state names: segments by their base, and history by its first offset.
@@ -62,11 +62,15 @@ impl Store {
                 tail.is_dropped = true;
                 files.history.extend(tail.written.history.iter().map(|file| (file.offsets.start, file.name.clone())));
             }
-            let is_any = !tail.is_in_repair && (is_whole_log || !files.is_empty());
+            let is_any = is_whole_log || !files.is_empty();
+            if is_any {
+                self.remind(Chore::Garbage, log.id, NEXT_PASS);
+            }
+            let is_any = is_any && !tail.is_in_repair;
             drop(tail);
             is_any.then_some(Garbage { log, files, is_whole_log })
         };
-        self.logs().into_iter().filter_map(of_log).collect()
+        self.take_due(Chore::Garbage).into_iter().filter_map(of_log).collect()
     }
 
     /// Removes the files, whose entries must be flushed, and returns the history files among them for the caller to

@@ -13,6 +13,7 @@
 //! - After a failed sync, nothing more is written or acknowledged.
 //! - A file is removed only when no reader on any node names it, and no checkpoint does.
 
+mod agenda;
 mod append;
 pub(crate) mod checkpoint;
 mod control;
@@ -31,6 +32,7 @@ mod state;
 mod store;
 mod tail;
 
+pub use agenda::{Chore, NEXT_PASS};
 pub(crate) use append::Flush;
 pub use checkpoint::Identity;
 pub use control::{Compacted, Control, HistoryFile, Outcome, Run};

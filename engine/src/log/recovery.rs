@@ -106,6 +106,7 @@ impl Store {
             syncs: Default::default(),
             runtime: options.runtime.clone(),
             indexes: Default::default(),
+            agenda: Default::default(),
             logs: RwLock::new(logs),
             publishing: Default::default(),
             queue: Default::default(),
@@ -183,9 +184,8 @@ fn recover(files: &Files, old: &Checkpoint, options: &Options) -> Result<Recover
     }
     // Nothing is cut until every log is known to be whole.
     tails.retain(|id, _| !lost.contains(id));
-    for (id, tail) in &tails {
-        cut_and_sync(files, *id, &tail.written, tail.published.next_position)?;
-    }
+    let ends = tails.iter().map(|(id, tail)| (*id, &tail.written, tail.published.next_position));
+    files.for_each(ends.collect(), |(id, state, before)| cut_and_sync(files, *id, state, *before))?;
     files.sync_dir(&files.layout.logs())?;
     tails.retain(|_, tail| tail.written.active.is_some());
     let runs = [&old.identity.runs[..], &[options.runtime.random()]].concat();

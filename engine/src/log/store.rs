@@ -1,11 +1,13 @@
 //! The set of a node's logs, and the locks around them.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU8;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
+use super::agenda::Agenda;
 use super::append::Queue;
 use super::files::{Files, Layout};
 use super::flush::Flusher;
@@ -20,6 +22,8 @@ pub(crate) struct Log {
     pub tail: Mutex<Tail>,
     /// Shared by the logs of a topic.
     pub changed: watch::Sender<()>,
+    /// A bit for each chore that has been told of a change, and has not looked yet.
+    pub(super) stirred: AtomicU8,
 }
 
 impl Log {
@@ -37,12 +41,13 @@ pub(super) struct Logs {
 impl Logs {
     pub fn get_or_add(&mut self, id: LogId, tail: impl FnOnce() -> Tail) -> &Arc<Log> {
         self.by_id.entry(id).or_insert_with(|| {
-            Arc::new(Log { id, tail: Mutex::new(tail()), changed: self.signals.entry(id.topic).or_default().clone() })
+            let changed = self.signals.entry(id.topic).or_default().clone();
+            Arc::new(Log { id, tail: Mutex::new(tail()), changed, stirred: AtomicU8::new(0) })
         })
     }
 }
 
-/// Locks are taken in this order: `checkpointed_lap`, `flusher`, `publishing`, `logs`, a log's tail, `queue`.
+/// Locks are taken in this order: `checkpointed_lap`, `flusher`, `publishing`, `logs`, a log's tail, `queue` or `agenda`.
 pub(crate) struct Store {
     pub files: Files,
     /// The next checkpoint stores it.
@@ -52,6 +57,7 @@ pub(crate) struct Store {
     pub syncs: Histogram,
     pub(super) runtime: Arc<dyn Runtime>,
     pub(super) indexes: Indexes,
+    pub(super) agenda: Agenda,
     pub(super) logs: RwLock<Logs>,
     pub(super) queue: Mutex<Queue>,
     pub(super) queued: Notify,
@@ -99,11 +105,17 @@ impl Store {
         self.logs.read().by_id.values().cloned().collect()
     }
 
+    pub fn logs_of(&self, topic: TopicId) -> Vec<Arc<Log>> {
+        let ids = LogId { topic, partition: 0 }..=LogId { topic, partition: u32::MAX };
+        self.logs.read().by_id.range(ids).map(|(_, log)| log.clone()).collect()
+    }
+
     /// Makes a change that may move a log's high watermark, and publishes what is then below it.
     pub fn publish<T>(&self, log: &Log, change: impl FnOnce(&mut Tail) -> T) -> T {
         let _publishing = self.publishing.read();
         let mut tail = log.tail.lock();
         let output = change(&mut tail);
+        self.stir(log);
         if tail.publish(|segment, header| self.indexes.note(log.id, segment, header))
             && log.changed.receiver_count() > 0
         {

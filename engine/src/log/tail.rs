@@ -139,9 +139,6 @@ impl Tail {
         if has_trimmed {
             self.rebuild_written();
         }
-        if self.unpublished.is_empty() {
-            self.unpublished.shrink_to(256);
-        }
         let reached = self.published.next_position;
         while let Some((_, waiter)) = self.waiters.pop_front_if(|(position, _)| *position <= reached) {
             let _ = waiter.send(Ok(()));
@@ -204,6 +201,14 @@ impl Tail {
 
     pub fn give_up_waiting(&mut self, cause: &Error) {
         self.waiters.drain(..).for_each(|(_, waiter)| drop(waiter.send(Err(cause.clone()))));
+    }
+
+    /// Gives back the room that a burst of entries took, which thousands of logs could not each keep.
+    pub fn shrink(&mut self) {
+        if self.unpublished.is_empty() {
+            self.unpublished.shrink_to_fit();
+            self.waiters.shrink_to_fit();
+        }
     }
 
     /// Drops this replica's copies of the converted segments that end by `offset`.

@@ -125,6 +125,13 @@ impl Leadership {
         follower.is_joining |= end.0 >= written && !follower.is_trusted && is_up;
     }
 
+    /// Whether no [review](Self::review) could find anything until the log or the metadata changes.
+    pub fn is_at_rest(&self, published: Position, written: Position) -> bool {
+        let is_level =
+            |it: &Follower| it.is_trusted && it.told >= published && it.end.is_some() && it.position() >= written;
+        !self.is_unclean && self.followers.iter().all(|it| !it.is_joining && (!it.is_alive || is_level(it)))
+    }
+
     /// Notes who is behind, and returns the change to the in-sync set that is due.
     pub fn review(&mut self, log: LogId, published: Position, written: Position, now: Micros) -> Option<InSyncChange> {
         let mut change = InSyncChange { log, version: self.version, caught_up: Vec::new(), lagging: Vec::new() };

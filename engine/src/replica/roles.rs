@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Leadership, Role};
 use crate::controller::{Command, Metadata, Partition, Placement};
-use crate::log::{Control, Log};
+use crate::log::{Chore, Control, Log, NEXT_PASS};
 use crate::{Engine, Error, LogId, MILLISECOND, Micros, SECOND};
 
 const REVIEW_INTERVAL: Micros = 100 * MILLISECOND;
@@ -65,15 +65,14 @@ impl Engine {
         loop {
             self.runtime.sleep(REVIEW_INTERVAL).await;
             let (now, mut changes) = (self.runtime.steady(), Vec::new());
-            for log in self.store.logs() {
+            for log in self.store.take_due(Chore::Followers) {
                 let tail = &mut *log.tail.lock();
                 let Role::Leader(leadership) = &mut tail.role else { continue };
-                changes.extend(leadership.review(
-                    log.id,
-                    tail.published.next_position,
-                    tail.written.next_position,
-                    now,
-                ));
+                let (published, written) = (tail.published.next_position, tail.written.next_position);
+                changes.extend(leadership.review(log.id, published, written, now));
+                if !leadership.is_at_rest(published, written) {
+                    self.store.remind(Chore::Followers, log.id, NEXT_PASS);
+                }
                 self.note_unclean_election(&log, tail);
             }
             if !changes.is_empty() {

@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 
 use super::{Find, Visibility, Wanted};
 use crate::controller::TopicConfig;
-use crate::log::{Batch, BatchBuilder, Compacted, Control, Flush, LogState, Run};
+use crate::log::{Batch, BatchBuilder, Chore, Compacted, Control, Flush, LogState, NEXT_PASS, Run};
 use crate::{Engine, Epoch, Error, LogId, MILLISECOND, Micros, Offset, Result, SECOND};
 
 const RUN_BYTES: usize = 256 << 10;
@@ -24,14 +24,15 @@ fn reach(state: &LogState, most: Offset) -> Offset {
 
 /// Each compaction writes all that it keeps again, so one is due only when there are as many new rows as that, or when
 /// something has waited as long as it is kept.
-fn is_due(state: &LogState, config: &TopicConfig, end: Offset, now: Micros, is_forced: bool) -> bool {
+fn due_at(state: &LogState, config: &TopicConfig, end: Offset) -> Option<Micros> {
     let last = &state.compacted;
     let new_rows = end - last.offsets.end;
-    let waited = |length: Micros| is_forced || now.saturating_sub(last.at) >= length.max(SECOND);
-    state.start_offset > last.offsets.start
-        || new_rows >= last.rows.max(1)
-        || (new_rows > 0 || last.tombstones > 0) && waited(config.tombstone_retention)
-        || last.rows > 0 && config.ttl.is_some_and(waited)
+    if state.start_offset > last.offsets.start || new_rows >= last.rows.max(1) {
+        return Some(NEXT_PASS);
+    }
+    let for_tombstones = (new_rows > 0 || last.tombstones > 0).then_some(config.tombstone_retention);
+    let wait = for_tombstones.into_iter().chain(config.ttl.filter(|_| last.rows > 0)).min()?;
+    Some(last.at.saturating_add(wait.max(SECOND)))
 }
 
 impl Engine {
@@ -41,8 +42,11 @@ impl Engine {
         let (config, now) = (&topic.config, self.runtime.for_expiry());
         let (state, is_settled) =
             self.lead(log, epoch, |_, tail| Ok((tail.published.clone(), !tail.is_compacting())))?;
-        let is_due = |end| end <= state.stable_offset() && is_due(&state, config, end, now, is_forced);
-        if !is_settled || !is_due(reach(&state, state.stable_offset())) {
+        let due_at = |end| due_at(&state, config, end).filter(|_| end <= state.stable_offset());
+        let is_due = |end| due_at(end).is_some_and(|at| is_forced || at <= now);
+        let most = reach(&state, state.stable_offset());
+        due_at(most).into_iter().for_each(|at| self.store.remind(Chore::Compaction, log, at));
+        if !is_settled || !is_due(most) {
             return Ok(());
         }
         let horizon = self.horizon(log).await?;

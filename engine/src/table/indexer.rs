@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::index::{self, Index, MAX_MEMORY_BYTES, Space, Stored, Usage};
 use super::seal::{self, Seal};
 use crate::disk::Tree;
-use crate::log::{Batch, Log, LogEnd, Store, Tail};
+use crate::log::{Batch, Chore, Log, LogEnd, NEXT_PASS, Store, Tail};
 use crate::{Engine, Error, LogId, MILLISECOND, Micros, Result, SECOND};
 
 const READ_BYTES: usize = 1 << 20;
@@ -106,6 +106,12 @@ impl Indexer {
     }
 }
 
+/// Whether the tree has all of the log, and nothing more.
+fn is_stored(tail: &Tail) -> bool {
+    let is_level = |index: &Index| index.sweep.is_none() && index.stored.end >= tail.written.end_offset;
+    !tail.is_in_repair && tail.index.as_ref().is_some_and(is_level)
+}
+
 impl Engine {
     pub(crate) async fn run_indexer(self: Arc<Self>) {
         loop {
@@ -134,10 +140,15 @@ impl Engine {
             // If this fails, it is tried again before the tree is opened.
             drop(self.options.disk.remove(&self.store.layout().tree()));
             indexer.is_broken.store(false, Ordering::SeqCst);
+            self.store.stir_all();
         }
-        let mut has_worked = false;
-        for log in self.keyed_replicas() {
-            match self.tend(&log) {
+        let (mut has_worked, due, metadata) = (false, self.store.take_due(Chore::Index), self.metadata());
+        for log in due.iter().filter(|log| metadata.placements.get(&log.id.topic).is_some_and(|it| it.is_keyed)) {
+            let result = self.tend(log);
+            if !matches!(result, Ok(false)) || !is_stored(&log.tail.lock()) {
+                self.store.remind(Chore::Index, log.id, NEXT_PASS);
+            }
+            match result {
                 Ok(true) => has_worked = true,
                 Ok(false) => _ = indexer.failures.lock().remove(&log.id),
                 Err(error) => {

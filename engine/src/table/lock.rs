@@ -175,7 +175,9 @@ impl Engine {
             self.indexer.check_keeps_up(log)?;
         }
         let (stored, candidates) = self.candidates(log, epoch, lock)?;
-        self.lead(log, epoch, |_, tail| {
+        self.lead(log, epoch, |led, tail| {
+            // So that locks whose holder dies are found.
+            self.store.stir(led);
             let metadata = self.metadata();
             metadata.node_of(lock.txn.owner()).ok_or(Error::Abandoned)?;
             if metadata.changer(log.topic).is_some_and(|(changer, _)| changer != lock.txn) {

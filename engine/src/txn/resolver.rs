@@ -11,7 +11,7 @@ use futures::future::join_all;
 
 use super::{Cut, OpenTransaction};
 use crate::controller::Command;
-use crate::log::Outcome;
+use crate::log::{Chore, Log, NEXT_PASS, Outcome};
 use crate::rpc::{Op, Request};
 use crate::{Engine, Epoch, LogId, MILLISECOND, Micros, NodeId, Result, SECOND, TxnId};
 
@@ -22,12 +22,15 @@ type Found = BTreeMap<TxnId, Vec<(LogId, Epoch)>>;
 
 impl Engine {
     /// The coordinator answers for the changes that are prepared in the controller.
-    fn find_open(&self) -> Found {
+    fn find_open(&self, logs: Vec<Arc<Log>>) -> Found {
         let mut found = Found::new();
-        for log in self.store.logs() {
+        for log in logs {
             let tail = log.tail.lock();
             let Some(leadership) = tail.role.leadership() else { continue };
             let open: BTreeSet<&TxnId> = tail.written.open.keys().chain(leadership.locks.holders()).collect();
+            if !open.is_empty() || log.id == LogId::DECISIONS {
+                self.store.remind(Chore::Transactions, log.id, NEXT_PASS);
+            }
             open.into_iter().for_each(|txn| found.entry(*txn).or_default().push((log.id, leadership.epoch)));
             if log.id == LogId::DECISIONS {
                 self.metadata().prepared.keys().for_each(|txn| _ = found.entry(*txn).or_default());
@@ -40,7 +43,7 @@ impl Engine {
         let mut seen = BTreeSet::new();
         loop {
             self.runtime.sleep(INTERVAL).await;
-            let mut found = self.find_open();
+            let mut found = self.find_open(self.store.take_due(Chore::Transactions));
             let earlier = std::mem::replace(&mut seen, found.keys().copied().collect());
             found.retain(|txn, _| earlier.contains(txn));
             if let Err(error) = self.resolve(found).await {
@@ -50,7 +53,7 @@ impl Engine {
     }
 
     pub(crate) async fn resolve_abandoned(self: &Arc<Self>) -> Result<()> {
-        let (metadata, mut found) = (self.metadata(), self.find_open());
+        let (metadata, mut found) = (self.metadata(), self.find_open(self.store.logs()));
         found.retain(|txn, _| metadata.node_of(txn.owner()).is_none());
         self.resolve(found).await
     }

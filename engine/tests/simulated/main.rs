@@ -4,6 +4,7 @@ mod backpressure;
 mod damage;
 mod failover;
 mod groups;
+mod idle;
 mod keyed;
 mod logs;
 mod malformed;

@@ -132,10 +132,9 @@ async fn expire(env: &Env, sink: &Arc<Topic>) -> Result<()> {
         return Ok(());
     };
     let engine = &env.database.engine;
-    let Some(table) = env.catalog.get(*table).filter(|table| engine.led().iter().any(|led| led.log.topic == table.id))
-    else {
-        return Ok(());
-    };
+    let metadata = engine.metadata();
+    let leads = |log| metadata.partition(log).is_some_and(|partition| partition.leader == Some(engine.id()));
+    let Some(table) = env.catalog.get(*table).filter(|table| table.logs().any(leads)) else { return Ok(()) };
     let now = engine.runtime.for_expiry();
     let oldest: Option<Vec<_>> = lag::of(env, &env.catalog, sink)
         .await?
