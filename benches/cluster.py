@@ -111,7 +111,9 @@ def cost(cluster: Cluster, scratch: Path, seconds: int, file: Path, file_rows: i
     def measure(name: str, work: Callable[[], int]) -> None:
         before = sum(node.cpu_seconds() for node in nodes)
         rows = work()
-        figures[f"{name}: processor time a row (µs)"] = (sum(node.cpu_seconds() for node in nodes) - before) / rows * 1e6
+        figures[f"{name}: processor time a row (µs)"] = (
+            (sum(node.cpu_seconds() for node in nodes) - before) / rows * 1e6
+        )
         expect("rows stored", server.sql("SELECT count(*) FROM events"), [(rows,)])
 
     def copy() -> int:

@@ -90,6 +90,6 @@ fn a_changed_setting_reaches_an_idle_partition() {
         let change = alteration(&world.metadata().topics[&log.topic], |topic| topic.config.retention = Some(SECOND));
         engine.change_topics(vec![change], PATIENCE).await.unwrap();
         tend(&world, 2).await;
-        assert_eq!(numbers(&engine, log).await.unwrap(), []);
+        assert!(numbers(&engine, log).await.unwrap().is_empty());
     })
 }
