@@ -16,7 +16,7 @@ use crate::group::Agents;
 use crate::log::Store;
 use crate::meters::Meters;
 use crate::read::Holds;
-use crate::replica::{Link, Repairs};
+use crate::replica::{Arrivals, Departures, Link, Repairs};
 use crate::rpc::{Extension, Network};
 use crate::table::Indexer;
 use crate::txn::{Coordinator, Owner};
@@ -62,6 +62,8 @@ pub struct Engine {
     pub(crate) agents: Agents,
     pub(crate) links: Mutex<BTreeMap<NodeId, Arc<Link>>>,
     pub(crate) repairs: Repairs,
+    pub(crate) arrivals: Arrivals,
+    pub(crate) departures: Departures,
     pub(crate) extension: OnceLock<Extension>,
     pub(crate) foreign_controllers: Mutex<BTreeSet<NodeId>>,
     pub(crate) upkeep: tokio::sync::Mutex<()>,
@@ -96,6 +98,8 @@ impl Engine {
             agents: Default::default(),
             links: Default::default(),
             repairs: Default::default(),
+            arrivals: Default::default(),
+            departures: Default::default(),
             extension: Default::default(),
             foreign_controllers: Default::default(),
             upkeep: Default::default(),
@@ -210,6 +214,7 @@ impl Engine {
     pub(crate) fn install(self: &Arc<Self>, new: Arc<Metadata>) {
         let (_installing, old) = (self.installing.lock(), self.metadata());
         if new.version > old.version {
+            self.give_up_if_dropped(&new);
             if self.has_joined() {
                 self.assign_roles(Some(&old), &new);
             }
@@ -218,6 +223,7 @@ impl Engine {
                 *metadata = new.clone();
             });
             self.stir_changed(&old, &new);
+            self.holds.note_version(self.metadata_version());
         }
     }
 

@@ -4,6 +4,7 @@ mod access;
 mod faults;
 mod groups;
 mod monitoring;
+mod moves;
 mod objects;
 mod statements;
 mod tables;

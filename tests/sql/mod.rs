@@ -68,6 +68,7 @@ scripts!(
     identity,
     indexes,
     insert,
+    nodes,
     producers,
     queries,
     replay,

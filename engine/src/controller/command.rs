@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Change, Cluster, Counter, Doubt, MAX_PARTITIONS, Metadata, Node, Nodes, Partition, Placement, Registration,
+    Change, Cluster, Counter, Doubt, MAX_PARTITIONS, Metadata, Node, Nodes, Order, Partition, Placement, Registration,
     Replication, Status, Topic, TopicConfig,
 };
 use crate::{Epoch, Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
@@ -77,6 +77,7 @@ pub(crate) enum Command {
         expected: Option<Counter>,
         new: Counter,
     },
+    Move(Order),
 }
 
 fn check_count(partitions: u32) -> Result<()> {
@@ -128,7 +129,9 @@ impl Metadata {
                     return Ok(1);
                 }
             }
+            Command::Move(order) => self.obey(order)?,
         }
+        self.begin_moves();
         Ok(0)
     }
 
@@ -151,6 +154,7 @@ impl Metadata {
         &mut self,
         Registration { node: id, address, zone, has_history, run, replaces, runs, lost, unflushed }: Registration,
     ) -> Result<()> {
+        self.check_not_dropped(id)?;
         let old = self.nodes.get(&id).cloned().unwrap_or_default();
         if old.run == Some(run) {
             return Ok(());
@@ -166,7 +170,7 @@ impl Metadata {
         }
         self.last_incarnation.0 += 1;
         let (since, incarnation) = (self.version, self.last_incarnation);
-        let node = Node { address, zone, has_history, status: Status::Up, since, incarnation, run: Some(run) };
+        let node = Node { address, zone, has_history, status: Status::Up, since, incarnation, run: Some(run), ..old };
         Arc::make_mut(&mut self.nodes).insert(id, node);
         let unflushed = unflushed.map(std::collections::BTreeMap::from_iter).filter(|_| old.run.is_some());
         self.change_all(|log, partition, placement, _| {
@@ -216,6 +220,9 @@ impl Metadata {
 
     fn discard(&mut self, node: NodeId, log: LogId) -> Result<()> {
         let partition = self.partition(log).ok_or(Error::TopicDropped)?;
+        if !partition.replicas.contains(&node) {
+            return Ok(());
+        }
         if partition.serving(&self.nodes).all(|other| other == node) {
             return Err(Error::Refused(format!("no other replica of {} is in sync", self.name_of(log))));
         }
@@ -228,7 +235,7 @@ impl Metadata {
     }
 
     /// Changes a partition, and then holds an election in it if it needs one.
-    fn change(&mut self, log: LogId, change: impl FnOnce(&mut Partition, &Placement, &Nodes)) {
+    pub(super) fn change(&mut self, log: LogId, change: impl FnOnce(&mut Partition, &Placement, &Nodes)) {
         let Some(placement) = self.placements.get_mut(&log.topic) else { return };
         let Some(old) = placement.partitions.get(log.partition as usize) else { return };
         let mut new = Partition::clone(old);
@@ -249,7 +256,7 @@ impl Metadata {
     fn reserve(&mut self, owner: Incarnation, config: &TopicConfig) -> Result<u64> {
         self.node_of(owner).ok_or(Error::Abandoned)?;
         check_count(config.partitions)?;
-        let (settings, nodes) = (config.replication, self.nodes.len());
+        let (settings, nodes) = (config.replication, self.open_nodes());
         if settings.replicas as usize > nodes || !(1..=settings.replicas).contains(&settings.min_in_sync) {
             return Err(Error::Refused(format!("{} replicas do not fit on {nodes} nodes", settings.replicas)));
         }
@@ -274,7 +281,7 @@ impl Metadata {
     }
 
     /// Frees these ids and those of ended incarnations, unless a commit is under way for them.
-    fn release(&mut self, ids: &[TopicId]) {
+    pub(super) fn release(&mut self, ids: &[TopicId]) {
         let mut reserved = std::mem::take(&mut self.reserved);
         reserved.retain(|id, owner| self.changer(*id).is_some() || !ids.contains(id) && self.node_of(*owner).is_some());
         self.reserved = reserved;
@@ -291,6 +298,7 @@ impl Metadata {
         let taken: BTreeSet<_> = others.clone().flat_map(|topic| topic.names()).collect();
         for change in changes {
             change.topic.iter().try_for_each(|topic| check_count(topic.config.partitions))?;
+            change.topic.iter().try_for_each(|topic| self.check_fits(&topic.config))?;
             let current = self.topics.get(&change.id);
             if current.map(|topic| topic.version) != change.expected
                 || self.is_gone(change.id)
@@ -330,6 +338,7 @@ impl Metadata {
     }
 
     fn install(&mut self, changes: Vec<Change>) {
+        let mut is_resized = false;
         for Change { id, topic, .. } in changes {
             self.reserved.remove(&id);
             let Some(topic) = topic else {
@@ -338,6 +347,7 @@ impl Metadata {
             };
             self.grow(id, topic.config.partitions);
             if let Some(placement) = self.placements.get_mut(&id).map(Arc::make_mut) {
+                is_resized |= placement.settings.replicas != topic.config.replication.replicas;
                 placement.settings = topic.config.replication;
                 placement.skips_sync |= !topic.config.fsync;
             }
@@ -346,5 +356,8 @@ impl Metadata {
             Arc::make_mut(&mut self.topics).insert(id, topic);
         }
         self.release(&[]);
+        if is_resized {
+            self.replan(|plan| plan.fit());
+        }
     }
 }

@@ -63,7 +63,7 @@ impl Engine {
             // No other process can be running at this one's address, however long it takes to be found down.
             refusals +=
                 u32::from(self.metadata().nodes.get(&self.id()).is_none_or(|node| node.address != self.address()));
-            if !matches!(error, Error::Refused(_)) || refusals > MAX_REFUSALS {
+            if !matches!(error, Error::Refused(_)) || refusals > MAX_REFUSALS || metadata.dropped.contains(&self.id()) {
                 return Err(error);
             }
             self.runtime.sleep(200 * MILLISECOND).await;

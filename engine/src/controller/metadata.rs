@@ -1,6 +1,6 @@
 //! The cluster's metadata. Every node has a copy, which may be behind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -30,13 +30,20 @@ pub struct Metadata {
     pub prepared: BTreeMap<TxnId, Vec<Change>>,
     #[serde(default)]
     pub counters: BTreeMap<TopicId, Counter>,
+    /// Of the moves under way, if it is not the default.
+    #[serde(default)]
+    pub(super) rate: Option<u64>,
+    /// Nodes that were removed for good.
+    #[serde(default)]
+    pub dropped: BTreeSet<NodeId>,
 }
 
 impl Metadata {
     /// Whether each partition is on some nodes, and on none that is not known.
     pub(super) fn is_sound(&self) -> bool {
-        let is_placed =
-            |it: &Partition| !it.replicas.is_empty() && it.replicas.iter().all(|id| self.nodes.contains_key(id));
+        let is_placed = |it: &Partition| {
+            !it.replicas.is_empty() && it.replicas.iter().chain(&it.target).all(|id| self.nodes.contains_key(id))
+        };
         self.partitions().all(|(_, partition)| is_placed(partition))
     }
 

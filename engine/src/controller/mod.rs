@@ -2,7 +2,7 @@
 //! through them. Their entries, votes and snapshots are rows of a log of their own, which gives them the checksums and
 //! recovery of any other. Nodes outside the group fetch the metadata when they hear of a newer one.
 //!
-//! It leaves out changing the set of controllers, and moving replicas.
+//! It leaves out changing the set of controllers.
 
 mod client;
 mod command;
@@ -11,9 +11,11 @@ mod machine;
 mod member;
 mod membership;
 mod metadata;
+mod moves;
 mod nodes;
 mod partition;
 mod placement;
+mod plan;
 mod stored;
 mod topic;
 
@@ -30,6 +32,7 @@ use machine::Standing;
 pub(crate) use member::Event;
 use member::not_leader;
 pub use metadata::{Cluster, Metadata};
+pub use moves::{DEFAULT_MOVE_RATE, MAX_ARRIVALS, Order};
 pub(crate) use nodes::Registration;
 pub use nodes::{Node, Nodes, Status};
 pub use partition::{Doubt, Partition};

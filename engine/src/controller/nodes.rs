@@ -32,6 +32,9 @@ pub struct Node {
     pub incarnation: Incarnation,
     /// Drawn when its process started. None until it first joins.
     pub run: Option<u64>,
+    /// It gets no new replicas, and those that it has move away.
+    #[serde(default)]
+    pub is_draining: bool,
 }
 
 impl Node {

@@ -4,6 +4,7 @@
 //! - Every in-sync replica that is not in doubt has every published entry. Only such a replica leads, unless all are
 //!   in doubt or the topic allows unclean elections.
 //! - The in-sync set never shrinks below `min_in_sync`, so it may hold nodes that are down.
+//! - No node becomes a replica twice in one epoch, so a leader never takes what it had for what it has.
 
 use std::collections::BTreeMap;
 
@@ -21,6 +22,8 @@ pub enum Doubt {
     Lost,
     /// It stopped uncleanly with entries that `fsync = false` left unsynced, and came back with this much.
     Unflushed(LogEnd),
+    /// It is [moving](super::moves) to its node, and has never been in sync there.
+    New,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +39,12 @@ pub struct Partition {
     pub is_unclean: bool,
     /// Grows with every change, for a leader's compare-and-set.
     pub version: u64,
+    /// The replicas that it is [moving](super::moves) to. Empty while it stays where it is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub target: Vec<NodeId>,
+    /// The nodes that have stopped being replicas in this epoch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    left: Vec<NodeId>,
 }
 
 fn status(nodes: &Nodes, node: NodeId) -> Status {
@@ -58,15 +67,72 @@ impl Partition {
         self.in_sync.iter().copied().filter(|node| self.is_trusted(*node) && status(nodes, *node) <= Status::Leaving)
     }
 
+    /// Its replicas once it has moved.
+    pub fn intended(&self) -> &[NodeId] {
+        if self.target.is_empty() { &self.replicas } else { &self.target }
+    }
+
+    pub fn is_new(&self, node: NodeId) -> bool {
+        self.doubts.get(&node) == Some(&Doubt::New)
+    }
+
+    pub fn has_arrived(&self, node: NodeId) -> bool {
+        self.replicas.contains(&node) && !self.is_new(node)
+    }
+
+    /// A `min_in_sync` that was raised with `replicas` takes effect as those arrive, so that writes go on meanwhile.
+    pub fn min_in_sync(&self, settings: &Replication) -> u32 {
+        settings.min_in_sync.min(self.replicas.iter().filter(|node| !self.is_new(**node)).count() as u32)
+    }
+
+    pub(super) fn aim_at(&mut self, target: Vec<NodeId>) {
+        let needless = self.replicas.iter().copied().filter(|node| self.is_new(*node) && !target.contains(node));
+        self.remove(&Vec::from_iter(needless));
+        self.target = target;
+    }
+
+    pub(super) fn add(&mut self, node: NodeId) {
+        if self.left.contains(&node) {
+            self.hand_to(self.leader);
+        }
+        self.replicas.push(node);
+        self.doubts.insert(node, Doubt::New);
+    }
+
+    fn remove(&mut self, nodes: &[NodeId]) {
+        self.replicas.retain(|node| !nodes.contains(node));
+        self.in_sync.retain(|node| !nodes.contains(node));
+        self.doubts.retain(|node, _| !nodes.contains(node));
+        self.left.extend(nodes);
+    }
+
+    /// Drops the replicas outside the target, if those in it can do without them. Says whether it did.
+    fn end_move(&mut self, nodes: &Nodes, settings: &Replication) -> bool {
+        if self.target.is_empty() || !self.target.iter().all(|node| self.has_arrived(*node)) {
+            return false;
+        }
+        let leaving = Vec::from_iter(self.replicas.iter().copied().filter(|node| !self.target.contains(node)));
+        let (lost, kept): (Vec<NodeId>, Vec<NodeId>) = self.serving(nodes).partition(|node| leaving.contains(node));
+        let is_enough =
+            kept.len() == self.target.len() || lost.is_empty() && kept.len() >= settings.min_in_sync as usize;
+        if !leaving.is_empty() && !is_enough {
+            return false;
+        }
+        self.remove(&leaving);
+        self.replicas = std::mem::take(&mut self.target);
+        true
+    }
+
     pub(super) fn doubt(&mut self, node: NodeId, doubt: Doubt) {
         let known = self.doubts.entry(node).or_insert(doubt);
-        if *known != Doubt::Lost {
+        if matches!(known, Doubt::Unflushed(_)) {
             *known = doubt;
         }
     }
 
     pub(super) fn hand_to(&mut self, leader: Option<NodeId>) {
         (self.leader, self.epoch, self.is_unclean) = (leader, self.epoch + 1, false);
+        self.left.clear();
     }
 
     /// Whether the preferred leader could take over.
@@ -88,7 +154,8 @@ impl Partition {
         }
     }
 
-    /// Elects a leader if one is needed, and takes those out of the in-sync set that would hold it back.
+    /// Elects a leader if one is needed, takes those out of the in-sync set that would hold it back, and ends a move
+    /// that is done.
     pub(super) fn settle(&mut self, nodes: &Nodes, settings: &Replication) {
         let candidates = || self.leader.iter().chain(&self.replicas).copied();
         let fit = candidates().filter(|node| self.is_trusted(*node) && status(nodes, *node) <= Status::Leaving);
@@ -106,6 +173,9 @@ impl Partition {
             unfit.sort_by_key(|node| (self.is_trusted(*node), std::cmp::Reverse(status(nodes, *node))));
             unfit.into_iter().for_each(|node| self.expel(node, settings));
         }
+        if self.end_move(nodes, settings) {
+            self.settle(nodes, settings);
+        }
     }
 
     fn elect_in_doubt(&mut self, nodes: &Nodes, settings: &Replication) {
@@ -119,9 +189,15 @@ impl Partition {
         }
         let promise = |node: &NodeId| {
             let doubt = self.doubts.get(node).copied();
-            (doubt != Some(Doubt::Lost), self.in_sync.contains(node), doubt)
+            (doubt != Some(Doubt::Lost), self.in_sync.contains(node), !self.is_new(*node), doubt)
         };
-        let best = self.replicas.iter().copied().filter(is_up).max_by_key(promise);
+        // A new replica may have nothing at all, so it leads only once the others have been given up.
+        let is_given_up = |node: &NodeId| {
+            matches!(self.doubts.get(node), Some(Doubt::Lost | Doubt::New))
+                || nodes.get(node).is_none_or(|node| node.is_draining && node.status == Status::Retired)
+        };
+        let may_lead = |node: &NodeId| is_up(node) && (!self.is_new(*node) || self.replicas.iter().all(is_given_up));
+        let best = self.replicas.iter().copied().filter(may_lead).max_by_key(promise);
         if let Some(node) = best.filter(|_| settings.unclean_election) {
             self.doubts.extend(self.in_sync.iter().map(|member| (*member, Doubt::Lost)));
             self.admit(node);

@@ -35,7 +35,7 @@ fn count<K: Ord>(counts: &BTreeMap<K, usize>, key: K) -> usize {
 impl Load {
     fn of<'a>(partitions: impl Iterator<Item = &'a Arc<Partition>>) -> Self {
         let mut load = Self::default();
-        partitions.for_each(|partition| load.add(&partition.replicas));
+        partitions.for_each(|partition| load.add(partition.intended()));
         load
     }
 
@@ -52,6 +52,7 @@ impl Placement {
     /// Adds partitions until there are `wanted`, if there is a node for each replica.
     pub(super) fn grow<'a>(&mut self, wanted: u32, nodes: &Nodes, all: impl Iterator<Item = &'a Arc<Partition>>) {
         let (mut topic, mut cluster) = (Load::of(self.partitions.iter()), Load::of(all));
+        let nodes = &Nodes::from_iter(nodes.iter().filter(|(_, it)| !it.is_draining).map(|(id, it)| (*id, it.clone())));
         let has_spare_nodes = nodes.len() > self.settings.replicas as usize;
         // With a replica on every node, one that is away for now still gets its share of leaders.
         let is_avoided = |node: NodeId| has_spare_nodes && !nodes[&node].is_alive();

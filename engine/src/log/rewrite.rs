@@ -36,13 +36,20 @@ impl Store {
     }
 
     /// `keeps_copy` sets the files aside.
-    pub fn remove_emptied(&self, log: &Log, keeps_copy: bool) -> Result<()> {
-        self.flusher.lock().unsynced.remove(&log.id);
+    pub fn remove_emptied(&self, logs: &[Arc<Log>], keeps_copy: bool) -> Result<()> {
+        logs.iter().for_each(|log| _ = self.flusher.lock().unsynced.remove(&log.id));
         self.empty_journal()?;
-        self.files.remove_log(log.id, keeps_copy)?;
-        self.indexes.forget(log.id);
-        log.tail.lock().is_dropped = false;
+        for log in logs {
+            self.files.remove_log(log.id, keeps_copy)?;
+            self.indexes.forget(log.id);
+            log.tail.lock().is_dropped = false;
+        }
         self.checkpoint()
+    }
+
+    /// For a log that has no files, and is no longer this node's.
+    pub fn forget(&self, log: LogId) {
+        self.logs.write().by_id.remove(&log);
     }
 
     /// Writes part of a segment of another replica, into a log that is empty.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -10,8 +11,9 @@ use crate::log::Named;
 use crate::rpc::Request;
 use crate::{Engine, Error, LogId, MILLISECOND, Offset, Result, SECOND};
 
-/// It starts by naming every file of its logs, before their states are asked for, and is then narrowed to those.
-pub(crate) struct Hold(Mutex<Vec<(LogId, Named)>>);
+/// It starts by naming every file of its logs, before their states are asked for, and is then narrowed to those. With
+/// them is the version of the metadata when it began.
+pub(crate) struct Hold(Mutex<Vec<(LogId, Named)>>, u64);
 
 impl Hold {
     pub fn narrow(&self, named: Vec<(LogId, Named)>) {
@@ -20,17 +22,29 @@ impl Hold {
 }
 
 #[derive(Default)]
-pub(crate) struct Holds(Mutex<Vec<Weak<Hold>>>);
+pub(crate) struct Holds(Mutex<Vec<Weak<Hold>>>, AtomicU64);
 
 impl Holds {
     pub fn add(&self, logs: &[LogId]) -> Arc<Hold> {
-        let hold = Arc::new(Hold(Mutex::new(logs.iter().map(|log| (*log, Named::ALL)).collect())));
+        let named = logs.iter().map(|log| (*log, Named::ALL)).collect();
+        let hold = Arc::new(Hold(Mutex::new(named), self.1.load(Ordering::SeqCst)));
         let mut holds = self.0.lock();
         if holds.len() == holds.capacity() {
             holds.retain(|hold| hold.strong_count() > 0);
         }
         holds.push(Arc::downgrade(&hold));
         hold
+    }
+
+    pub fn note_version(&self, version: u64) {
+        self.1.store(version, Ordering::SeqCst);
+    }
+
+    /// The logs that have a reader from before this version of the metadata, each with the version of its oldest.
+    pub fn older_than(&self, version: u64) -> BTreeMap<LogId, u64> {
+        let mut holds = Vec::from_iter(self.0.lock().iter().filter_map(Weak::upgrade).filter(|hold| hold.1 < version));
+        holds.sort_by_key(|hold| std::cmp::Reverse(hold.1));
+        holds.iter().flat_map(|hold| Vec::from_iter(hold.0.lock().iter().map(|(log, _)| (*log, hold.1)))).collect()
     }
 
     pub fn named(&self) -> Vec<(LogId, Named)> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::log::{Entry, Scan, Span};
 use crate::rpc::{Request, Retries};
-use crate::{Engine, Error, Micros, Result, SECOND};
+use crate::{Engine, Error, Micros, NodeId, Result, SECOND};
 
 /// Rows this near the end were written a moment ago, so reading them does not wait for the disk.
 const FRESH_ROWS: u64 = 1024;
@@ -48,6 +48,16 @@ impl Engine {
                     }
                     Err(damage @ (Error::Damaged { .. } | Error::Io { .. })) => error = damage,
                     _ => may_pass = true,
+                }
+            }
+            // A replica that has moved away keeps its files for the readers that began before.
+            let is_replica = |node: &NodeId| metadata.partition(scan.log).is_none_or(|it| it.replicas.contains(node));
+            for node in metadata.alive().filter(|node| *node != self.id() && !is_replica(node)).collect::<Vec<_>>() {
+                if let Ok(entries) = self.call_while_alive::<Vec<Entry>>(node, Request::Scan(scan.clone())).await
+                    && !entries.is_empty()
+                    && entries.iter().all(|entry| entry.verify().is_ok())
+                {
+                    return Ok(entries);
                 }
             }
             if !may_pass {

@@ -63,7 +63,8 @@ impl Engine {
         incarnation: Incarnation,
         parts: Vec<Part>,
     ) -> impl Future<Output = Result<Vec<Ack>>> + use<> {
-        let is_addressed = self.has_joined() && self.metadata().nodes[&self.id()].incarnation == incarnation;
+        let is_addressed =
+            self.has_joined() && self.metadata().nodes.get(&self.id()).is_some_and(|it| it.incarnation == incarnation);
         let take = |part: Part| {
             let log = self.store.find(part.log).filter(|_| is_addressed);
             let ack = log.and_then(|log| self.store.publish(&log, |tail| self.take_part(&log, tail, &part)));
@@ -85,6 +86,7 @@ impl Engine {
     fn take_part(&self, log: &Arc<Log>, tail: &mut Tail, part: &Part) -> Option<(Ack, bool)> {
         let is_matched = tail.role.following(part.epoch).filter(|_| !tail.is_in_repair)?.is_matched;
         match &part.probe {
+            Some(_) if self.arrivals.stage(log.id).is_some() => return None,
             Some(probe) => self.match_leader(log, tail, part.epoch, probe)?,
             None if is_matched => {}
             None => return None,

@@ -27,6 +27,20 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
+    pub fn new(link: Arc<Link>) -> Self {
+        Self {
+            link,
+            incarnation: Incarnation::default(),
+            is_alive: false,
+            is_in_sync: true,
+            is_trusted: false,
+            is_joining: false,
+            end: None,
+            told: Position(0),
+            behind: None,
+        }
+    }
+
     pub fn is_admitted_or_joining(&self) -> bool {
         self.is_trusted || self.is_joining
     }
@@ -53,22 +67,11 @@ pub(crate) struct Leadership {
 
 impl Leadership {
     pub fn new(partition: &Partition, start: Position, links: impl Iterator<Item = Arc<Link>>) -> Self {
-        let follower = |link| Follower {
-            link,
-            incarnation: Incarnation::default(),
-            is_alive: false,
-            is_in_sync: true,
-            is_trusted: false,
-            is_joining: false,
-            end: None,
-            told: Position(0),
-            behind: None,
-        };
         Self {
             epoch: partition.epoch,
             start,
             is_unclean: partition.is_unclean,
-            followers: links.map(follower).collect(),
+            followers: links.map(Follower::new).collect(),
             locks: Locks::default(),
             roster: None,
             roster_changed: Default::default(),

@@ -10,6 +10,8 @@
 //! - A follower counts towards the high watermark from before its admission is proposed.
 //! - A new leader serves reads only once all that it had at its election is published.
 
+mod arrival;
+mod departure;
 mod follower;
 mod leader;
 mod leadership;
@@ -17,6 +19,9 @@ mod link;
 mod repair;
 mod roles;
 
+pub(crate) use arrival::Arrivals;
+pub use arrival::{Arrival, ArrivalStage};
+pub(crate) use departure::Departures;
 pub(crate) use follower::{Ack, Part};
 pub(crate) use leader::Append;
 pub(crate) use leadership::Leadership;

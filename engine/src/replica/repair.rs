@@ -11,7 +11,7 @@ use crate::controller::Command;
 use crate::log::{Entry, Log, Scan, Span, Tail};
 use crate::{Engine, Epoch, Error, LogId, MILLISECOND, Micros, Result, SECOND};
 
-const COPY_BYTES: usize = 4 << 20;
+pub(super) const COPY_BYTES: usize = 4 << 20;
 const RETRY_AFTER: Micros = 200 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +60,9 @@ impl Engine {
     pub(crate) fn start_repairs(self: &Arc<Self>) {
         self.spawn(self.clone().run_cuts());
         self.spawn(self.clone().run_rebuilds());
+        self.spawn(self.clone().run_arrivals());
+        self.spawn(self.clone().adopt_arrivals());
+        self.spawn(self.clone().run_departures());
     }
 
     /// Reads this node's replica. If that is damaged, and another can stand in, it will be rebuilt.
@@ -75,6 +78,7 @@ impl Engine {
             && let Some(log) = self.store.find(id)
             && let tail = &mut *log.tail.lock()
             && !tail.is_in_repair
+            && metadata.partition(id).is_some_and(|partition| partition.replicas.contains(&self.id()))
         {
             let (topic, partition) = (metadata.topic_of(id), id.partition);
             tracing::error!(topic, partition, %error, "this node will copy a damaged replica from another");
@@ -83,7 +87,7 @@ impl Engine {
     }
 
     /// Files that are half changed take no entries, so this does not give up.
-    async fn persist(self: &Arc<Self>, work: impl Fn(&Self) -> Result<()> + Clone + Send + 'static) {
+    pub(super) async fn persist(self: &Arc<Self>, work: impl Fn(&Self) -> Result<()> + Clone + Send + 'static) {
         loop {
             let (engine, work) = (self.clone(), work.clone());
             let flushed = self.store.barrier().await;
@@ -144,7 +148,7 @@ impl Engine {
             self.store.empty(log, tail);
         }
         let log = log.clone();
-        self.persist(move |engine| engine.store.remove_emptied(&log, keeps_copy)).await;
+        self.persist(move |engine| engine.store.remove_emptied(std::slice::from_ref(&log), keeps_copy)).await;
     }
 
     async fn copy(self: &Arc<Self>, log: &Arc<Log>) -> Result<()> {

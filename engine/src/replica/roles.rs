@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::leadership::Follower;
 use super::{Leadership, Role};
-use crate::controller::{Command, Metadata, Partition, Placement};
+use crate::controller::{Command, Metadata, Partition, Placement, Replication};
 use crate::log::{Chore, Control, Log, NEXT_PASS};
-use crate::{Engine, Error, LogId, MILLISECOND, Micros, SECOND};
+use crate::{Engine, Error, LogId, MILLISECOND, Micros, SECOND, TopicId};
 
 const REVIEW_INTERVAL: Micros = 100 * MILLISECOND;
 
@@ -19,8 +20,12 @@ impl Engine {
                 continue;
             }
             for (partition, placed) in (0..).zip(&placement.partitions) {
+                let id = LogId { topic, partition };
                 if is_member && placed.replicas.contains(&self.id()) {
-                    self.assign(&self.store.find_or_add(LogId { topic, partition }), placed, placement, new);
+                    self.departures.cancel(id);
+                    self.assign(&self.store.find_or_add(id), placed, placement, new);
+                } else if is_member {
+                    self.depart(id, new);
                 }
             }
         }
@@ -29,6 +34,7 @@ impl Engine {
             for log in self.store.logs().iter().filter(|log| log.id != LogId::RAFT && is_over(log.id)) {
                 let mut tail = log.tail.lock();
                 tail.role = Role::None;
+                self.arrivals.end(log.id);
                 tail.give_up_waiting(&if is_member { Error::TopicDropped } else { Error::stopping() });
             }
         }
@@ -39,20 +45,35 @@ impl Engine {
             if placement.is_keyed {
                 self.indexer.provide(log.id, tail, self.runtime.steady());
             }
+            // The transaction log is small, and its leader fills it as it would any follower's.
+            if !partition.is_new(self.id()) || log.id.topic == TopicId::INTERNAL {
+                self.arrivals.end(log.id);
+            } else if matches!(tail.role, Role::None) {
+                self.arrivals.begin(log.id);
+            }
+            let others = partition.replicas.iter().filter(|node| **node != self.id());
             let (epoch, leads) = (partition.epoch, partition.leader == Some(self.id()));
             if tail.role.leading(epoch).is_none() && tail.role.following(epoch).is_none() {
                 if tail.role.leadership().is_some() {
                     tail.give_up_waiting(&Error::unavailable(format!("{} changed leader", metadata.name_of(log.id))));
                 }
-                let others = partition.replicas.iter().filter(|node| **node != self.id());
-                let lead =
-                    || Leadership::new(partition, tail.written.next_position, others.map(|node| self.link(*node)));
+                let links = others.clone().map(|node| self.link(*node));
+                let lead = || Leadership::new(partition, tail.written.next_position, links);
                 tail.role = if leads { Role::Leader(Box::new(lead())) } else { Role::follower(epoch) };
                 // What an earlier leader wanted synced is not known here.
                 tail.sync_end = tail.written.next_position;
             }
             if let Some(leadership) = tail.role.leading(epoch) {
-                leadership.update(partition, placement.settings, &metadata.nodes);
+                // Replicas come and go within an epoch, which keeps its row locks.
+                leadership.followers.retain(|follower| partition.replicas.contains(&follower.link.node));
+                for node in others {
+                    if leadership.follower(*node).is_none() {
+                        leadership.followers.push(Follower::new(self.link(*node)));
+                    }
+                }
+                let settings =
+                    Replication { min_in_sync: partition.min_in_sync(&placement.settings), ..placement.settings };
+                leadership.update(partition, settings, &metadata.nodes);
                 if leadership.followers.iter().any(|follower| follower.end.is_none()) {
                     leadership.wake(log.id);
                 }

@@ -68,6 +68,10 @@ pub(crate) enum Request {
     Bar(Vec<TopicId>, Micros),
     /// Gives bytes.
     Extension(Bytes),
+    /// Gives each `Arrival` of a replica on the node, by log.
+    Arrivals,
+    /// Gives the logs that the node has been reading since before this version, each with the version then.
+    Readers(u64),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

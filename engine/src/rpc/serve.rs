@@ -86,6 +86,8 @@ impl Engine {
             Request::Find(find) => later(async move { engine.find_here(&find).await }),
             Request::Horizon(log) => later(async move { engine.horizon_here(log).await }),
             Request::Await(logs) => later(async move { engine.await_locally(&logs).map(Ok).await }),
+            Request::Arrivals => now(Ok(self.arrivals.list())),
+            Request::Readers(version) => now(Ok(self.holds.older_than(version))),
             Request::Holds => now(Ok(self.holds.named())),
             // Until it has joined, the transactions of its last run may still be decided.
             Request::OpenTransactions if !self.has_joined() => now::<()>(Err(starting())),

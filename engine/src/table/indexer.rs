@@ -75,6 +75,11 @@ impl Indexer {
         })
     }
 
+    /// Whether a keyed log's index has yet to read some of its rows, and can.
+    pub fn is_building(&self, log: LogId, tail: &Tail) -> bool {
+        matches!(self.ready(log, &tail.index, tail.written.end_offset), Err(Error::Indexing))
+    }
+
     /// One failure is mended by starting again, and is nobody else's concern.
     pub(super) fn failure(&self, log: LogId) -> Option<Error> {
         self.failures.lock().get(&log).filter(|(count, _)| *count > 1).map(|(_, error)| error.clone())

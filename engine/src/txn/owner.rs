@@ -101,12 +101,11 @@ impl Drop for Writer {
 }
 
 impl Writer {
-    /// What goes into a batch's header. A log that only this node has, and that no controller can take from it, sees
-    /// no retry.
-    pub(super) fn stamp(&self, log: LogId, incarnation: Incarnation) -> (u64, u64) {
+    /// What goes into a batch's header. A node that is alone in its cluster has no other to lose a log to, and so
+    /// sees no retry.
+    pub(super) fn stamp(&self, incarnation: Incarnation) -> (u64, u64) {
         let node = self.engine.id();
-        let is_alone = self.engine.metadata().partition(log).is_some_and(|partition| partition.replicas == [node]);
-        match is_alone && self.engine.is_sole_controller() {
+        match self.engine.metadata().nodes.len() == 1 {
             true => (0, 0),
             false => (u64::from(node) << 32 | u64::from(self.slot), self.engine.owner.next_number(incarnation)),
         }

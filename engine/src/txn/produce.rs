@@ -30,7 +30,7 @@ impl Writer {
         patience: Micros,
     ) -> Result<Option<Placed>> {
         let engine = &self.engine;
-        entry.header.writer = self.stamp(target.log, engine.wait_for_incarnation(patience).await?);
+        entry.header.writer = self.stamp(engine.wait_for_incarnation(patience).await?);
         entry.header.commit = engine.owner.last_commit();
         let bytes = entry.header.body_bytes.max(4096);
         let op = Arc::new(Op::Append(Append { target, entry, previous: None, acks, claim }));

@@ -110,7 +110,7 @@ impl Transaction {
     pub fn send(&mut self, target: Target, mut entry: Entry, number: u32) {
         let (engine, log, bytes) = (&self.writer.engine, target.log, entry.header.entry_bytes());
         (entry.header.txn, entry.header.batch_number) = (Some(self.id), number);
-        entry.header.writer = self.writer.stamp(log, self.id.owner());
+        entry.header.writer = self.writer.stamp(self.id.owner());
         let earlier = self.batches.entry(log).or_insert_with(|| {
             engine.owner.open.lock().entry(self.id).and_modify(|open| _ = open.logs.insert(log));
             Vec::new()

@@ -9,6 +9,7 @@ mod keyed;
 mod logs;
 mod malformed;
 mod membership;
+mod moves;
 mod power_cuts;
 mod random;
 mod world;

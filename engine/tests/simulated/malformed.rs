@@ -30,8 +30,7 @@ fn a_proposal_that_cannot_be_applied_is_refused_and_the_node_starts_again() {
         let wide = alteration(&engine.metadata().topics[&topic], |topic| topic.config.partitions = u32::MAX);
         assert!(matches!(engine.change_topics(vec![wide], PATIENCE).await, Err(Error::Refused(_))));
         let deep = alteration(&engine.metadata().topics[&topic], |topic| topic.config = replicated(1, 5));
-        engine.change_topics(vec![deep], PATIENCE).await.unwrap();
-        engine.place_partitions(topic, 2, PATIENCE).await.unwrap();
+        assert!(matches!(engine.change_topics(vec![deep], PATIENCE).await, Err(Error::Refused(_))));
         assert_eq!(open(&world, &disk).await.unwrap().metadata().partition(log(topic, 1)), None);
     })
 }

@@ -38,10 +38,13 @@ pub fn internal(metadata: &Metadata) -> TopicConfig {
 
 /// Checks the options that depend on each other, on the kind of topic, or on the cluster.
 pub fn check(config: &TopicConfig, schema: &Schema, metadata: &Metadata) -> Result<()> {
-    let (Replication { replicas, min_in_sync, .. }, nodes) = (config.replication, metadata.nodes.len());
+    let (Replication { replicas, min_in_sync, .. }, nodes) = (config.replication, metadata.open_nodes());
     let (default, is_keyed, is_table) = (TopicConfig::default(), config.is_keyed(), schema.unique.is_some());
     let fault = match replicas {
-        _ if replicas as usize > nodes => format!("replicas is {replicas}, but the cluster's nodes number {nodes}"),
+        _ if replicas as usize > nodes => {
+            let which = if nodes < metadata.nodes.len() { " that are not draining" } else { "" };
+            format!("replicas is {replicas}, but the cluster's nodes{which} number {nodes}")
+        }
         _ if min_in_sync > replicas => format!("min_in_sync is {min_in_sync}, but replicas is {replicas}"),
         _ if is_table && !is_keyed => "a table's cleanup can only be 'compact'".into(),
         _ if is_table && config.replication.unclean_election => "a table cannot have unclean_election".into(),

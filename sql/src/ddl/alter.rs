@@ -35,11 +35,7 @@ impl Draft {
 
     fn change_options(&mut self, env: &Env, given: &[TopicOption]) -> Result<()> {
         let (partitions, key) = (self.stored.config.partitions, self.schema.key.clone());
-        let replicas = self.stored.config.replication.replicas;
         self.set_options(env, given)?;
-        if self.stored.config.replication.replicas != replicas {
-            return Err(Error::unsupported("changing replicas", "Create a new topic, and copy the rows to it."));
-        }
         let now = self.stored.config.partitions;
         if now < partitions {
             return Err(SqlState::INVALID_PARAMETER_VALUE

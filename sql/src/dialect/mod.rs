@@ -3,6 +3,7 @@
 
 mod alter;
 mod at;
+mod cluster;
 mod copy;
 mod ddl;
 mod definition;
@@ -27,6 +28,7 @@ mod tokens;
 mod types;
 
 pub use at::{At, Start};
+pub use cluster::{ClusterCommand, NodeAction};
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::tokenizer::Token;
 pub use ddl::temporary_if;

@@ -13,8 +13,7 @@ use crate::error::ToSql;
 
 pub const MAX_NAME_BYTES: usize = 63;
 
-const OTHER_VERBS: &str =
-    "call cluster do drain import listen load lock merge notify rebalance refresh reindex security";
+const OTHER_VERBS: &str = "call cluster do drain import listen load lock merge notify refresh reindex security";
 
 /// Words that Postgres does not take as a name unless they are quoted.
 const RESERVED: &str = "all and any array as asc both case cast check collate column constraint create default desc \
@@ -269,6 +268,9 @@ impl<'a> Parser<'a> {
         }
         if self.sees_query(0) {
             return self.query().and_then(ddl::query_statement);
+        }
+        if let Some(command) = self.cluster_command()? {
+            return Ok(Statement::Cluster(command));
         }
         let (unexpected, is_other) = (self.unexpected(), self.sees_any(OTHER_VERBS));
         let Token::Word(word) = self.tokens.next_token().token else { return Err(unexpected) };

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 use millrace_types::{Error, Type};
 use serde::{Deserialize, Serialize};
 
-use super::{AccessDdl, AckScope, Ddl};
+use super::{AccessDdl, AckScope, ClusterCommand, Ddl};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -67,6 +67,7 @@ pub enum Statement {
     DiscardTemporary,
     DiscardSequences,
     Checkpoint,
+    Cluster(ClusterCommand),
     /// Has nothing to do here, though its relations and their columns must exist.
     NoWork {
         tag: &'static str,
@@ -125,6 +126,7 @@ impl Statement {
             | Self::Ddl(_)
             | Self::Declare(_)
             | Self::Checkpoint
+            | Self::Cluster(_)
             | Self::NoWork { .. } => true,
             Self::Set { name, .. } => name == "producer",
             _ => false,

@@ -22,7 +22,7 @@ pub fn figures(page: &mut Page, Env { database, catalog, .. }: &Env) {
     }
     for (id, placement) in &metadata.placements {
         let used = metadata.topics.get(id).map_or(usize::MAX, |topic| topic.config.partitions as usize);
-        let (topic, least) = (topic_label(catalog, *id), placement.settings.min_in_sync as usize);
+        let topic = topic_label(catalog, *id);
         let mut count = |name, help, is_counted: &dyn Fn(&Partition, usize) -> bool| {
             let partitions = placement.partitions.iter().take(used);
             let counted = partitions.filter(|it| is_counted(it, it.serving(&metadata.nodes).count()));
@@ -32,10 +32,13 @@ pub fn figures(page: &mut Page, Env { database, catalog, .. }: &Env) {
             count("millrace_partitions", "Partitions.", &|_, _| true);
             count("millrace_partitions_leaderless", "Partitions with no leader.", &|it, _| it.leader.is_none());
             count("millrace_partitions_under_replicated", "Partitions with a replica out of sync.", &|it, in_sync| {
-                in_sync < it.replicas.len()
+                in_sync < it.replicas.iter().filter(|node| !it.is_new(**node)).count()
             });
-            count("millrace_partitions_below_min_in_sync", "Partitions that refuse writes.", &|_, in_sync| {
-                in_sync < least
+            count("millrace_partitions_below_min_in_sync", "Partitions that refuse writes.", &|it, in_sync| {
+                in_sync < it.min_in_sync(&placement.settings) as usize
+            });
+            count("millrace_partitions_moving", "Partitions whose replicas are to move.", &|it, _| {
+                !it.target.is_empty()
             });
         }
     }

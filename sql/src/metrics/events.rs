@@ -1,6 +1,6 @@
 //! Logging what changes in the metadata: nodes, leaders, in-sync sets and sinks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use millrace_engine::NodeId;
@@ -45,7 +45,13 @@ fn log_nodes(old: &Metadata, new: &Metadata) {
             (Status::Down | Status::Retired, Status::Up) => info!(node, address, "a node is up"),
             _ => {}
         }
+        match (old.nodes.get(node).is_some_and(|it| it.is_draining), now.is_draining) {
+            (false, true) => info!(node, address, "a node is draining"),
+            (true, false) => info!(node, address, "a node takes replicas again"),
+            _ => {}
+        }
     }
+    new.dropped.difference(&old.dropped).for_each(|node| info!(node, "a node was dropped"));
 }
 
 fn log_sinks(old: &Metadata, catalog: &Catalog) {
@@ -85,7 +91,18 @@ fn log_partitions(topic: &str, old: Side, new: Side) {
         }
     }
     let in_sync = |metadata: &Metadata, it: &Partition| it.serving(&metadata.nodes).collect::<Vec<NodeId>>();
-    for ((before, after), numbers) in changed(old, new, in_sync) {
+    let arrived = |_: &Metadata, it: &Partition| {
+        BTreeSet::from_iter(it.replicas.iter().copied().filter(|node| !it.is_new(*node)))
+    };
+    for ((before, after), numbers) in changed(old, new, arrived) {
+        let (from, to) = (listed(&Vec::from_iter(before)), listed(&Vec::from_iter(after)));
+        info!(topic, count = numbers.len(), partitions = listed(&numbers), from, to, "replicas have moved");
+    }
+    for ((before, after), mut numbers) in changed(old, new, in_sync) {
+        numbers.retain(|number| arrived(old.0, &old.1[*number]) == arrived(new.0, &new.1[*number]));
+        if numbers.is_empty() {
+            continue;
+        }
         let (count, partitions, from, to) = (numbers.len(), listed(&numbers), listed(&before), listed(&after));
         if before.iter().all(|node| after.contains(node)) {
             info!(topic, count, partitions, from, to, "replicas are in sync again");

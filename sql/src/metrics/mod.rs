@@ -30,7 +30,7 @@ const WAIT: Duration = Duration::from_secs(4);
 /// Stands for the transaction log, the tables of groups and sinks, and temporary tables. No topic can have the name.
 const HIDDEN: &str = "sys.internal";
 
-fn topic_label(catalog: &Catalog, id: TopicId) -> String {
+pub(crate) fn topic_label(catalog: &Catalog, id: TopicId) -> String {
     let shown = catalog.get(id).filter(|topic| topic.is_relation() && catalog.shows(&catalog.namespace_of(topic)));
     shown.map_or_else(|| HIDDEN.into(), |topic| catalog.label(topic))
 }

@@ -170,6 +170,7 @@ impl Session {
                 }
                 link.wait(self.database.catch_up(self.settings.current.patience)).await.map(|()| "CHECKPOINT")?
             }
+            Statement::Cluster(command) => self.cluster_command(command, link).await?,
             Statement::NoWork { tag, relations } => {
                 let catalog = self.env(params)?.catalog;
                 for (name, columns) in relations {

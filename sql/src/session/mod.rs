@@ -4,6 +4,7 @@
 
 mod activity;
 mod client;
+mod cluster;
 mod copy;
 mod execute;
 mod groups;

@@ -11,7 +11,7 @@ use super::{Row, text};
 use crate::catalog::Catalog;
 use crate::history::History;
 
-fn array(items: impl Iterator<Item = String>) -> Option<String> {
+pub fn array(items: impl Iterator<Item = String>) -> Option<String> {
     let quoted: Vec<String> =
         items.map(|item| format!("\"{}\"", item.replace('\\', "\\\\").replace('"', "\\\""))).collect();
     Some(format!("{{{}}}", quoted.join(",")))
@@ -20,7 +20,14 @@ fn array(items: impl Iterator<Item = String>) -> Option<String> {
 pub fn nodes(metadata: &Metadata) -> Vec<Row> {
     let is_controller = |id| metadata.cluster.as_ref().is_some_and(|cluster| cluster.controllers.contains(id));
     let rows = metadata.nodes.iter().map(|(id, node)| {
-        vec![text(id), text(&node.address), node.zone.clone(), text(node.is_alive()), text(is_controller(id))]
+        vec![
+            text(id),
+            text(&node.address),
+            node.zone.clone(),
+            text(node.is_alive()),
+            text(is_controller(id)),
+            text(node.is_draining),
+        ]
     });
     rows.collect()
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod groups;
+mod moves;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub async fn rows(view: &str, env: &Env) -> Result<Vec<Row>> {
             catalog.topics().filter(|topic| catalog.sees(topic)).map(|topic| topic_row(&catalog, topic)).collect()
         }
         "nodes" => cluster::nodes(&catalog.committed.metadata),
+        "moves" => Box::pin(moves::rows(env, &catalog)).await,
         "transactions" => {
             engine.open_transactions().await.iter().filter_map(|open| cluster::transaction(&catalog, open)).collect()
         }

@@ -50,7 +50,7 @@ impl Run {
         engine.runtime.spawn(Box::pin(history::Store::keep_up(self.clone(), engine.clone())));
     }
 
-    fn mend(self: &Arc<Self>, node: NodeId) {
+    pub(super) fn mend(self: &Arc<Self>, node: NodeId) {
         let world = &self.world;
         if !world.disk(node).has_power() {
             world.cut_power(node);
@@ -143,7 +143,12 @@ impl Run {
             ClockJump,
         ];
         let mix: Vec<Fault> = (0..2 + executor.below(8)).map(|_| all[executor.below(all.len())]).collect();
+        let reshaping = [0.0, 0.5, 1.0][executor.below(3)];
         for _ in 0..FAULTS {
+            if executor.chance(reshaping) {
+                self.reshape();
+                world.sleep(executor.some_time(2 * SECOND)).await;
+            }
             let nodes = world.nodes();
             // Leaders are hit more often than their share.
             let led =

@@ -9,6 +9,7 @@ mod faults;
 mod history;
 mod members;
 mod model;
+mod operator;
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -32,6 +33,7 @@ struct Run {
     fsync: bool,
     model: Mutex<Model>,
     history: history::Store,
+    operator: Mutex<operator::Operator>,
     flipped: Mutex<Vec<(NodeId, PathBuf)>>,
     is_over: AtomicBool,
     is_traced: bool,
@@ -52,9 +54,9 @@ impl Run {
         let second = create(&engine, "second", TopicConfig { partitions: 1, ..config }).await.unwrap();
         let (logs, is_traced) =
             (vec![log(first, 0), log(first, 1), log(second, 0)], std::env::var_os("TRACE").is_some());
-        let (model, history, flipped, is_over) = Default::default();
+        let (model, history, operator, flipped, is_over) = Default::default();
         let (bank, group) = (Bank::open(&engine).await, Group::open(&engine).await);
-        Arc::new(Self { world, logs, bank, group, fsync, model, history, flipped, is_over, is_traced })
+        Arc::new(Self { world, logs, bank, group, fsync, model, history, operator, flipped, is_over, is_traced })
     }
 
     async fn check_progress(self: &Arc<Self>) {
@@ -136,7 +138,9 @@ fn run_seed(seed: u64) -> (usize, usize, u64, usize, Micros) {
     simulate(seed, controllers, async |world| {
         let run = Run::set_up(world, nodes).await;
         run.strike().await;
+        run.scrap_brokers().await;
         run.check_progress().await;
+        run.check_moves().await;
         let compactions = run.check_replicas().await;
         let model = run.model.lock();
         (model.acknowledged(), model.reads, compactions, run.group.effects(), run.world.executor.now())
@@ -172,7 +176,8 @@ fn random_faults_lose_nothing_and_end() {
     let (writes, reads, compactions, effects) = totals.into_inner();
     println!(
         "seeds {seeds}: {writes} writes were acknowledged, {reads} reads checked, {compactions} compactions run, \
-         and {effects} effects committed"
+         {effects} effects committed, and {} replicas moved",
+        operator::MOVED.load(Ordering::Relaxed)
     );
     assert_eq!(failed.into_inner(), [0u64; 0], "these seeds failed");
 }

@@ -125,7 +125,8 @@ impl World {
                 Err(error) => error,
             };
             let is_stopping = matches!(error, Error::Unavailable(_) | Error::OutcomeUnknown(_));
-            assert!(is_stopping || !disk.has_power(), "node {node} gave up: {error}");
+            let is_dropped = engine.metadata().dropped.contains(&node) || error.to_string().contains("was dropped");
+            assert!(is_stopping || is_dropped || !disk.has_power(), "node {node} gave up: {error}");
         }));
         Ok(running)
     }
@@ -140,6 +141,11 @@ impl World {
         let running = self.machines.lock().entry(node).or_default().running.take();
         self.wires.listening.lock().remove(&address(node));
         running.into_iter().for_each(|running| running.process.kill());
+    }
+
+    pub fn scrap(&self, node: NodeId) {
+        self.kill(node);
+        self.machines.lock().remove(&node);
     }
 
     pub fn cut_power(&self, node: NodeId) {
@@ -178,12 +184,13 @@ impl World {
         self.metadata().partition(log).unwrap().clone()
     }
 
-    /// Whether every node has joined, every replica is in sync, and every controller has a Raft log.
+    /// Whether every node has joined, every replica is in sync and in place, and every controller has a Raft log.
     pub fn is_whole(&self) -> bool {
         let (metadata, raft) = (self.metadata(), directory().join(format!("logs/{}", LogId::RAFT)));
         let mut partitions = metadata.placements.values().flat_map(|placement| &placement.partitions);
         self.nodes().into_iter().all(|node| self.running(node).is_some_and(|running| running.engine.is_informed()))
             && (1..=self.controllers).all(|node| self.disk(node).list(&raft).is_ok_and(|files| !files.is_empty()))
+            && metadata.moves().next().is_none()
             && partitions.all(|partition| partition.replicas.iter().all(|node| partition.is_trusted(*node)))
     }
 

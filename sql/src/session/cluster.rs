@@ -1,0 +1,91 @@
+//! Running the statements about the cluster. They take effect at once, so no transaction can hold them.
+
+use std::sync::Arc;
+
+use millrace_engine::controller::Order;
+use millrace_engine::{Error as EngineError, NodeId};
+use millrace_types::{Result, SqlState};
+
+use super::client::Link;
+use super::{Session, Severity, TransactionStatus};
+use crate::access::denied;
+use crate::catalog::options;
+use crate::dialect::{ClusterCommand, NodeAction, TopicOption};
+use crate::error::ToSql;
+use crate::query::Env;
+use crate::units::parse_bytes;
+
+fn rate(given: &[TopicOption]) -> Result<Option<u64>> {
+    options::check_distinct(given)?;
+    if let Some((name, _)) = given.iter().find(|(name, _)| name != "rate") {
+        return Err(options::unrecognized(name));
+    }
+    let value = given.first().and_then(|(_, value)| value.as_deref());
+    options::parsed("rate", value, "the bytes of one second, such as '50MB'", |text| {
+        parse_bytes(text).filter(|bytes| *bytes > 0)
+    })
+}
+
+fn check_exists(env: &Env, node: NodeId) -> Result<()> {
+    match env.database.engine.metadata().nodes.contains_key(&node) {
+        true => Ok(()),
+        false => Err(SqlState::UNDEFINED_OBJECT.error(format!("node {node} does not exist"))),
+    }
+}
+
+/// The controllers refuse what the state of the cluster does not allow.
+fn refusal(error: EngineError, hint: &str) -> Result<()> {
+    match error {
+        EngineError::Refused(why) => Err(SqlState::WRONG_STATE.error(why).with_hint(hint)),
+        other => Err(other).sql(),
+    }
+}
+
+async fn run(env: &Env, command: &ClusterCommand) -> Result<()> {
+    let (engine, patience) = (&env.database.engine, env.settings.patience);
+    // A node that has only just joined may not be known here yet.
+    engine.get_informed(patience).await.sql()?;
+    let order = async |order, hint| engine.order_moves(order, patience).await.or_else(|error| refusal(error, hint));
+    match command {
+        ClusterCommand::Rebalance(given) => {
+            engine.order_moves(Order::Rebalance { rate: rate(given)? }, patience).await.sql()
+        }
+        &ClusterCommand::AlterNode(node, ref action) => {
+            check_exists(env, node)?;
+            match action {
+                NodeAction::Drain(given) => {
+                    order(Order::Drain { node, rate: rate(given)? }, "Add a node first, or lower replicas.").await
+                }
+                NodeAction::Resume => order(Order::Resume(node), "sys.nodes lists the nodes.").await,
+            }
+        }
+        &ClusterCommand::DropNode { node, if_exists } => match check_exists(env, node) {
+            Ok(()) => {
+                order(Order::Drop(node), "Only a broker can be dropped, once ALTER NODE … DRAIN has emptied it.").await
+            }
+            Err(error) if if_exists => {
+                env.notices.push(Severity::Notice, SqlState::SUCCESS.error(format!("{error}, skipping")));
+                Ok(())
+            }
+            Err(error) => Err(error),
+        },
+    }
+}
+
+impl Session {
+    pub(super) async fn cluster_command(
+        &mut self,
+        command: &ClusterCommand,
+        link: &mut Link<'_>,
+    ) -> Result<&'static str> {
+        let (env, tag) = (self.env(Arc::default())?, command.tag());
+        if !env.catalog.is_superuser(env.catalog.role) {
+            return Err(denied(format!("must be superuser to do {tag}")));
+        }
+        self.check_writable(tag)?;
+        if self.status() != TransactionStatus::Idle || self.txn().is_script || self.txn().has_queried {
+            return Err(SqlState::ACTIVE_TRANSACTION.error(format!("{tag} cannot run inside a transaction block")));
+        }
+        link.wait(Box::pin(run(&env, command))).await.map(|()| tag)
+    }
+}
