@@ -5,12 +5,14 @@ mod security;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, Command};
 use millrace_engine::NodeId;
+use millrace_engine::disk::Disk;
 use millrace_engine::rpc::tcp::loopback;
-use millrace_sql::Limits;
+use millrace_sql::{HistoryLocation, Limits, StoreUrl};
 use security::peer_address;
 pub use security::{Security, server_name};
 
@@ -49,9 +51,15 @@ pub struct Config {
     /// What may fail together with this node. A partition's replicas are spread over zones
     #[arg(long, env = "MILLRACE_ZONE", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub zone: Option<String>,
-    /// Where Parquet files go, as file://PATH. A cluster's nodes share one [default, for one node: DIR/history]
-    #[arg(long, env = "MILLRACE_HISTORY", value_name = "URL", value_parser = history_directory)]
-    pub history: Option<PathBuf>,
+    /// Where Parquet files go, as file://PATH or s3://BUCKET/PREFIX. A cluster's nodes share one [default, for one node: DIR/history]
+    #[arg(long, env = "MILLRACE_HISTORY", value_name = "URL")]
+    pub history: Option<StoreUrl>,
+    /// Disk space for copies of a bucket's files, in DIR/cache. 0 turns the cache off [default: 1GB]
+    #[arg(long, env = "MILLRACE_HISTORY_CACHE_BYTES", value_name = "SIZE", value_parser = size::<0, { usize::MAX }>)]
+    pub history_cache_bytes: Option<usize>,
+    /// How long a bucket has for a request, and again for each 4 MB of it [default: 5s]
+    #[arg(long, env = "MILLRACE_HISTORY_TIMEOUT", value_name = "TIME", value_parser = request_time)]
+    pub history_timeout: Option<Duration>,
     /// The largest row
     #[arg(long, env = "MILLRACE_MAX_ROW_BYTES", value_name = "SIZE", default_value = "16MB", value_parser = size::<1024, { 256 << 20 }>)]
     pub max_row_bytes: usize,
@@ -122,9 +130,9 @@ fn time(text: &str) -> Result<Duration, &'static str> {
     millrace_sql::parse_millis(text).map(Duration::from_millis).ok_or("expected a time, such as 500ms, 30s, 5min or 1h")
 }
 
-pub fn history_directory(url: &str) -> Result<PathBuf, String> {
-    let path = url.strip_prefix("file://").filter(|path| !path.is_empty());
-    path.map(PathBuf::from).ok_or_else(|| "expected file://PATH, the only kind of store there is".into())
+fn request_time(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
+    Some(time(text)?).filter(|time| allowed.contains(time)).ok_or("expected a time from 100ms to 1h")
 }
 
 /// Makes a config file's values the defaults of `command`'s flags, so that they are checked as flags are.
@@ -183,6 +191,20 @@ impl Config {
             idle_in_transaction_timeout: self.idle_in_transaction_timeout,
             transaction_timeout: self.transaction_timeout,
         }
+    }
+
+    /// `data` is the absolute path of the data directory.
+    pub fn history(&self, disk: Arc<dyn Disk>, data: &Path, is_alone: bool) -> Result<Option<HistoryLocation>, Fatal> {
+        let url = self.history.clone().or_else(|| is_alone.then(|| StoreUrl::Directory(data.join("history"))));
+        let mut location = url.map(|url| url.locate(disk)).transpose()?;
+        if let Some(HistoryLocation::Bucket(bucket)) = &mut location {
+            bucket.data_directory = Some(data.to_owned());
+            bucket.cache_bytes = self.history_cache_bytes.map_or(bucket.cache_bytes, |bytes| bytes as u64);
+            bucket.timeout = self.history_timeout.unwrap_or(bucket.timeout);
+        } else if self.history_cache_bytes.is_some() || self.history_timeout.is_some() {
+            return Err("--history-cache-bytes and --history-timeout are only for an s3:// --history".into());
+        }
+        Ok(location)
     }
 
     pub fn message_memory(&self) -> usize {

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tracing::field::{Field, Visit};
-use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -30,7 +30,10 @@ pub enum Format {
 }
 
 pub fn start(level: Level, format: Format) {
-    tracing_subscriber::registry().with(LevelFilter::from(level)).with(Lines { format, said: Mutex::default() }).init();
+    // It tells of each retry, several times a second while a bucket is down.
+    let of_object_store = if level == Level::INFO { Level::WARN } else { level };
+    let levels = Targets::new().with_default(level).with_target("object_store", of_object_store);
+    tracing_subscriber::registry().with(levels).with(Lines { format, said: Mutex::default() }).init();
     std::panic::set_hook(Box::new(|panic| {
         let backtrace = Some(Backtrace::capture()).filter(|it| it.status() == BacktraceStatus::Captured);
         let (place, backtrace) = (panic.location().map(ToString::to_string), backtrace.map(|it| it.to_string()));

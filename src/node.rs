@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use millrace_engine::SystemRuntime;
 use millrace_engine::disk::{Disk, OsDisk};
-use millrace_sql::{Database, HistoryLocation, Options, STACK_BYTES};
+use millrace_sql::{Database, Options, STACK_BYTES};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
@@ -54,10 +54,8 @@ pub fn open(config: &Config, disk: Arc<dyn Disk>, peer_address: String, tls: Arc
     let directory = std::path::absolute(&config.data)?;
     let controllers = config.controllers.clone().unwrap_or_else(|| [(config.node_id, peer_address.clone())].into());
     let is_alone = controllers.keys().eq([&config.node_id]);
-    let history = config.history.clone().or_else(|| is_alone.then(|| directory.join("history")));
-    let history = history.map(std::path::absolute).transpose()?;
     let options = Options {
-        history: history.map(|directory| HistoryLocation { disk: disk.clone(), directory }),
+        history: config.history(disk.clone(), &directory, is_alone)?,
         spill_directory: directory.join("spill"),
         engine: millrace_engine::Options {
             disk,

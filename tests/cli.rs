@@ -29,7 +29,9 @@ fn each_reason_not_to_start_gets_one_line() {
     refused(&["--history", &history], "another cluster's history");
     refused(&["--node-id", "2"], "belongs to node 1");
     refused(&["--data", "."], "not a Millrace data directory");
-    refused(&["--history", "s3://bucket"], "file://");
+    refused(&["--history", "ftp://place"], "file://PATH or s3://");
+    refused(&["--history-cache-bytes", "1GB"], "only for an s3://");
+    refused(&["--history-timeout", "0"], "from 100ms");
     refused(&["--colour"], "--colour");
     for (text, expected) in [
         ("colour = 1", "unknown key \"colour\""),

@@ -58,7 +58,7 @@ impl Simulated {
     async fn open(disk: &SimDisk) -> Result<Self> {
         let (disk, spill) = (Arc::new(disk.clone()), TempDir::new().unwrap());
         let options = Options {
-            history: Some(HistoryLocation { disk: disk.clone(), directory: "/history".into() }),
+            history: Some(HistoryLocation::Directory { disk: disk.clone(), directory: "/history".into() }),
             engine: millrace_engine::Options {
                 disk,
                 network: Arc::new(Tcp::default()),
@@ -204,4 +204,33 @@ async fn a_truncation_of_unflushed_rows_hides_no_later_row() {
     let mut node = Simulated::open(&disk.reboot(0)).await.unwrap();
     assert_eq!(node.sql("INSERT INTO t VALUES (3) RETURNING _offset").await.unwrap(), "2");
     assert_eq!(node.contents().await, "3");
+}
+
+#[tokio::test]
+async fn a_power_cut_at_any_step_of_a_merge_loses_no_row_and_leaves_no_stray_file() {
+    let before = SimDisk::default();
+    let mut node = Simulated::open(&before).await.unwrap();
+    node.sql("CREATE TOPIC t (a int) WITH (local_retention = '0 s')").await.unwrap();
+    for number in 1..8 {
+        node.sql(&format!("INSERT INTO t VALUES ({number})")).await.unwrap();
+        node.sql("CHECKPOINT").await.unwrap();
+    }
+    node.sql("INSERT INTO t VALUES (8)").await.unwrap();
+    for step in 0.. {
+        let disk = before.reboot(0);
+        let mut node = Simulated::open(&disk).await.unwrap();
+        disk.lose_power_after(step);
+        let has_finished = node.sql("CHECKPOINT").await.is_ok();
+        let disk = disk.reboot(step);
+        let mut node = Simulated::open(&disk).await.unwrap();
+        assert_eq!(node.contents().await, "1 2 3 4 5 6 7 8", "step {step}");
+        let merged = node.sql("CHECKPOINT; SELECT location FROM sys.segments").await.unwrap();
+        assert_eq!(node.contents().await, "1 2 3 4 5 6 7 8", "step {step}");
+        let folder = std::path::Path::new(&merged).parent().unwrap();
+        let files = disk.files().into_iter().filter(|(path, _)| path.starts_with(folder));
+        assert_eq!(Vec::from_iter(files.map(|(path, _)| path.display().to_string())), [&*merged], "step {step}");
+        if has_finished {
+            return assert!(step > 20, "it took only {step} steps");
+        }
+    }
 }

@@ -14,6 +14,7 @@ pub struct Node {
     pub scratch: TempDir,
     pub address: String,
     pub http: String,
+    pub variables: Vec<(String, String)>,
     flags: Vec<String>,
     process: Option<Child>,
 }
@@ -34,7 +35,8 @@ fn peak_memory_mib(pid: Pid) -> Option<u64> {
 impl Node {
     pub fn stopped(flags: &[&str]) -> Self {
         let flags = flags.iter().map(|flag| flag.to_string()).collect();
-        Self { scratch: TempDir::new().unwrap(), address: String::new(), http: String::new(), flags, process: None }
+        let (address, http, variables) = Default::default();
+        Self { scratch: TempDir::new().unwrap(), address, http, variables, flags, process: None }
     }
 
     pub fn new(flags: &[&str]) -> Self {
@@ -65,7 +67,7 @@ impl Node {
 
     pub fn command(&self) -> Command {
         let mut command = millrace();
-        command.current_dir(&self.scratch).args(&self.flags);
+        command.current_dir(&self.scratch).args(&self.flags).envs(self.variables.clone());
         command
     }
 

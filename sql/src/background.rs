@@ -76,6 +76,8 @@ impl Database {
             }
         }));
         drop(self.background.run(self.clone().keep_converting()));
+        drop(self.background.run(self.clone().keep_merging(self.background.stop.clone())));
+        drop(self.background.run(self.history.clone().keep_clearing(self.engine.clone())));
         drop(self.background.run(metrics::keep_logging(self.clone(), self.engine.metadata())));
         drop(self.background.run(Temporaries::keep_sweeping(self.clone())));
         drop(self.background.run(sink::supervise(self.clone())));
@@ -175,13 +177,16 @@ impl Database {
     /// This node's part of a `CHECKPOINT`.
     pub(crate) async fn convert_all(&self) -> Result<()> {
         self.upkeep().await?;
-        let mut result = self.compact(true).await;
+        let mut result = self.compact(true).await.and(self.history.reach(&self.engine).await);
         for next in self.backlog(self.engine.led()) {
             let convert_all = async {
                 while self.convert(next).await? {}
                 Ok(())
             };
             result = result.and(convert_all.await);
+        }
+        for led in self.engine.led() {
+            result = result.and(self.merge_history(&led, &self.background.stop).await);
         }
         result.and(self.upkeep().await)
     }
@@ -190,7 +195,9 @@ impl Database {
     pub(crate) async fn tidy(&self) -> Result<()> {
         self.engine.learn_ends(PATIENCE).await.sql()?;
         self.upkeep().await?;
-        self.history.sweep(&self.engine).await
+        self.history.reach(&self.engine).await?;
+        self.history.sweep(&self.engine).await?;
+        self.history.finish_removals().await
     }
 
     /// `CHECKPOINT`. It starts again if a partition changes leader meanwhile.

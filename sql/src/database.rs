@@ -75,7 +75,7 @@ impl Database {
         let queries = Queries::new(options.limits.query_memory, &options.spill_directory);
         let database = Arc::new(Self {
             queries: queries.inspect_err(|_| engine.halt())?,
-            history: options.history.map_or_else(History::disabled, History::new),
+            history: History::open(options.history).inspect_err(|_| engine.halt())?,
             started_at: engine.runtime.wall(),
             engine,
             limits: options.limits,

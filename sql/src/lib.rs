@@ -34,7 +34,7 @@ mod write;
 
 pub use access::{Proof, Verifier};
 pub use database::{Database, Limits, Options, STACK_BYTES};
-pub use history::{HistoryLocation, verify_history_file};
+pub use history::{BucketLocation, History, HistoryLocation, StoreUrl};
 pub use session::{
     Client, Identity, Interrupt, RESULT_CHANGED, Reply, Session, Severity, TransactionStatus, parse_millis,
 };

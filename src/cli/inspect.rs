@@ -2,13 +2,13 @@
 
 use std::io::Write;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use millrace_engine::disk::OsDisk;
 use millrace_engine::inspect::{LogReport, Report, inspect};
 use millrace_engine::{LogId, Offset};
-use millrace_sql::{HistoryLocation, verify_history_file};
+use millrace_sql::{History, StoreUrl};
 
 use crate::Fatal;
 
@@ -51,11 +51,11 @@ fn title(report: &Report, log: &LogReport) -> String {
     }
 }
 
-pub fn run(directory: &Path, history: Option<PathBuf>) -> Result<(), Fatal> {
+pub fn run(directory: &Path, history: Option<StoreUrl>) -> Result<(), Fatal> {
     let report = inspect(Arc::new(OsDisk), directory)?;
-    let history =
-        HistoryLocation { disk: Arc::new(OsDisk), directory: history.unwrap_or_else(|| directory.join("history")) };
-    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    let history = history.unwrap_or_else(|| StoreUrl::Directory(directory.join("history")));
+    let history = History::open(Some(history.locate(Arc::new(OsDisk))?))?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
     let mut listing = Listing::default();
     let cluster = report.identity.cluster_id.map_or("no cluster yet".into(), |id| format!("cluster {id:016x}"));
     listing.line(format!("node {} of {cluster}", report.identity.node_id));
@@ -72,8 +72,11 @@ pub fn run(directory: &Path, history: Option<PathBuf>) -> Result<(), Fatal> {
             log.state.end_offset
         ));
         for file in log.state.history.iter() {
-            listing.file("parquet", &file.offsets, file.bytes, &history.directory.join(&file.name));
-            listing.fault(runtime.block_on(verify_history_file(history.clone(), file.clone())).err());
+            listing.file("parquet", &file.offsets, file.bytes, &history.location(&file.name));
+            match runtime.block_on(history.verify(file.clone())) {
+                Err(error) if history.is_down() => return Err(error.into()),
+                verdict => listing.fault(verdict.err()),
+            }
         }
         for (segment, (path, verdict)) in log.state.segments().zip(&log.segments) {
             listing.file("log", &segment.offsets, segment.bytes, path);

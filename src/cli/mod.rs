@@ -28,9 +28,9 @@ enum Action {
     /// Verify and list a stopped node's files
     Inspect {
         directory: PathBuf,
-        /// Where its Parquet files are, as file://PATH [default: DIRECTORY/history]
-        #[arg(long, env = "MILLRACE_HISTORY", value_name = "URL", value_parser = config::history_directory)]
-        history: Option<PathBuf>,
+        /// Where its Parquet files are, as file://PATH or s3://BUCKET/PREFIX [default: DIRECTORY/history]
+        #[arg(long, env = "MILLRACE_HISTORY", value_name = "URL")]
+        history: Option<millrace_sql::StoreUrl>,
     },
 }
 

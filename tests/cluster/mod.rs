@@ -3,6 +3,7 @@
 mod access;
 mod faults;
 mod groups;
+mod history;
 mod monitoring;
 mod moves;
 mod objects;

@@ -23,6 +23,8 @@ pub enum Control {
     Trim { start_offset: Offset },
     /// Replaces the last compaction, and the segments that it has made needless.
     Compact(Compacted),
+    /// `file` has the rows of these adjacent history files, and takes their place if all are still there.
+    Merge { replaced: Vec<String>, file: HistoryFile },
 }
 
 /// What a compaction left of the rows among `offsets`. They were appended again, as runs, before this.
@@ -84,7 +86,7 @@ pub struct HistoryFile {
     pub offsets: Range<Offset>,
     pub rows: u64,
     pub bytes: u64,
-    /// The size of the segment it was made from, which is what `retention_bytes` counts.
+    /// The size of the segments it was made from, which is what `retention_bytes` counts.
     pub log_bytes: u64,
     pub first_timestamp: Micros,
     pub last_timestamp: Micros,

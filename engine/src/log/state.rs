@@ -61,6 +61,9 @@ pub struct LogState {
     pub closed: Arc<Vec<Segment>>,
     pub active: Option<Segment>,
     pub history: Arc<Vec<HistoryFile>>,
+    /// How often files of `history` have been replaced by one.
+    #[serde(default)]
+    pub merges: u64,
     pub compacted: Arc<Compacted>,
     pub(crate) open: BTreeMap<TxnId, Vec<OpenBatch>>,
     /// Sorted, and never overlapping.
@@ -73,8 +76,22 @@ pub struct LogState {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Released {
     pub segments: Vec<Position>,
-    /// Each with its first offset.
-    pub history: Vec<(Offset, String)>,
+    pub history: Vec<(NamedBy, String)>,
+}
+
+/// Which readers may name a history file that has left the state.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum NamedBy {
+    /// Those whose history has this offset, the file's first.
+    Offset(Offset),
+    /// Those from before the merge of this number. Later ones have its offsets too, but in another file.
+    StatesBefore(u64),
+}
+
+impl HistoryFile {
+    pub(super) fn released(self) -> (NamedBy, String) {
+        (NamedBy::Offset(self.offsets.start), self.name)
+    }
 }
 
 impl Released {
@@ -210,6 +227,7 @@ impl LogState {
             Some(Control::Publish { end_offset, file }) => self.publish(*end_offset, file.clone()),
             Some(Control::Trim { start_offset }) => self.trim(*start_offset),
             Some(Control::Compact(compacted)) => self.compact(compacted),
+            Some(Control::Merge { replaced, file }) => self.merge(replaced, file.clone()),
         }
     }
 
@@ -234,12 +252,26 @@ impl LogState {
         self.converted_offset = converted.max(end_offset);
         match file {
             Some(file) if file.offsets.end <= converted => {
-                return Released { segments: Vec::new(), history: vec![(file.offsets.start, file.name)] };
+                return Released { segments: Vec::new(), history: vec![file.released()] };
             }
             Some(file) => Arc::make_mut(&mut self.history).push(file),
             None => {}
         }
         Released::default()
+    }
+
+    /// If a trim or another merge took one of the files meanwhile, it is the new file that is released.
+    fn merge(&mut self, replaced: &[String], file: HistoryFile) -> Released {
+        let first = self.history.partition_point(|known| known.offsets.start < file.offsets.start);
+        let places = first..first + replaced.len();
+        let are_there = |known: &[HistoryFile]| !known.is_empty() && known.iter().map(|it| &it.name).eq(replaced);
+        if !self.history.get(places.clone()).is_some_and(are_there) {
+            return Released { segments: Vec::new(), history: vec![(NamedBy::StatesBefore(0), file.name)] };
+        }
+        self.merges += 1;
+        let (readers, old) =
+            (NamedBy::StatesBefore(self.merges), Arc::make_mut(&mut self.history).splice(places, [file]));
+        Released { segments: Vec::new(), history: old.map(|file| (readers, file.name)).collect() }
     }
 
     fn trim(&mut self, start: Offset) -> Released {
@@ -250,8 +282,7 @@ impl LogState {
         Arc::make_mut(&mut self.aborted).retain(|range| range.end > start);
         self.drop_trimmed_runs();
         let files = self.history.partition_point(|file| file.offsets.end <= start);
-        let history =
-            Arc::make_mut(&mut self.history).drain(..files).map(|file| (file.offsets.start, file.name)).collect();
+        let history = Arc::make_mut(&mut self.history).drain(..files).map(HistoryFile::released).collect();
         Released { history, ..self.evict(start) }
     }
 

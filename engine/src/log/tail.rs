@@ -97,7 +97,7 @@ impl Tail {
     /// Starts again from `state`, in other files.
     pub fn replace(&mut self, state: LogState) {
         let role = std::mem::replace(&mut self.role, Role::None).unmatched();
-        let garbage = Released { segments: Vec::new(), history: std::mem::take(&mut self.garbage.history) };
+        let garbage = std::mem::take(&mut self.garbage).without_log();
         let (is_in_repair, generation) = (self.is_in_repair, self.generation + 1);
         *self = Self { role, garbage, is_in_repair, generation, ..Self::new(state) };
     }

@@ -9,6 +9,7 @@ mod keyed;
 mod logs;
 mod malformed;
 mod membership;
+mod merges;
 mod moves;
 mod power_cuts;
 mod random;

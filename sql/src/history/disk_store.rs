@@ -14,7 +14,7 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use millrace_engine::disk::{Disk, File, create_dir_durably};
 use parking_lot::Mutex;
 
-use super::HistoryLocation;
+use super::health::Health;
 
 const NAME: &str = "directory";
 
@@ -22,9 +22,10 @@ const NAME: &str = "directory";
 const MAX_CACHED_BYTES: u64 = 32 << 20;
 
 #[derive(Clone)]
-pub struct DiskStore {
+pub(super) struct DiskStore {
     disk: Arc<dyn Disk>,
     root: PathBuf,
+    health: Arc<Health>,
     /// Keeps this node from removing a directory as empty just as it makes a file in it.
     directories: Arc<Mutex<()>>,
 }
@@ -55,8 +56,8 @@ fn not_implemented(operation: &str) -> Error {
 }
 
 impl DiskStore {
-    pub fn new(location: HistoryLocation) -> Self {
-        Self { disk: location.disk, root: location.directory, directories: Arc::default() }
+    pub fn new(disk: Arc<dyn Disk>, root: PathBuf, health: Arc<Health>) -> Self {
+        Self { disk, root, health, directories: Arc::default() }
     }
 
     /// Runs disk work on the file at `location`, and names the file in its error.
@@ -68,6 +69,7 @@ impl DiskStore {
             if is_missing {
                 Error::NotFound { path: path.display().to_string(), source }
             } else {
+                self.health.errors.add(1);
                 Error::Generic { store: NAME, source }
             }
         })
@@ -117,8 +119,15 @@ impl ObjectStore for DiskStore {
             return Err(not_implemented("a conditional put"));
         }
         let mut upload = self.put_multipart(location).await?;
-        upload.put_part(payload).await?;
-        upload.complete().await
+        let stored = match upload.put_part(payload).await {
+            Ok(()) => upload.complete().await,
+            Err(error) => Err(error),
+        };
+        if stored.is_err() {
+            // A draft that stays is left for the sweep.
+            drop(upload.abort().await);
+        }
+        stored
     }
 
     async fn put_multipart_opts(&self, location: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {

@@ -41,6 +41,11 @@ impl Detail {
         })
     }
 
+    /// Without the cost of reading the rest.
+    pub fn plain_bytes_of(file: &HistoryFile) -> u64 {
+        file.detail["plain_bytes"].as_u64().unwrap_or_default()
+    }
+
     /// None if the file is older than the column.
     pub fn name_of(&self, column: ColumnRef, schema: &TopicSchema) -> Option<String> {
         match column {

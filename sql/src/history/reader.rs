@@ -1,4 +1,5 @@
-//! Reading a history file. Every byte is checked against its checksum before Parquet's decoder sees it.
+//! Reading a history file. Every byte is checked against its checksum before Parquet's decoder sees it, whether
+//! it comes from the store or from the cache.
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -19,8 +20,8 @@ use millrace_engine::log::HistoryFile;
 use millrace_types::{Error, Result};
 use parking_lot::Mutex;
 
+use super::History;
 use super::format::{BLOCK_BYTES, Detail};
-use super::{History, HistoryLocation};
 use crate::error::{ToSql, external};
 
 const MAX_CACHED_FOOTERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -62,8 +63,32 @@ impl FileReader {
         crate::error::from_engine(&millrace_engine::Error::damaged(&self.history.location(&self.file.name), cause))
     }
 
-    async fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.history.store.get_ranges(&Path::from(self.file.name.as_str()), ranges).await.sql()
+    /// `first_fault` says at which byte of the file a range's data is wrong, if it is.
+    async fn fetch(
+        &self,
+        ranges: &[Range<u64>],
+        first_fault: impl Fn(u64, &[u8]) -> Option<u64> + Sync,
+    ) -> Result<Vec<Bytes>> {
+        let fault_in = |data: &[Bytes]| {
+            ranges.iter().zip(data).find_map(|(range, data)| match data.len() as u64 == range.end - range.start {
+                true => first_fault(range.start, data),
+                false => Some(range.start),
+            })
+        };
+        if let Some(cache) = &self.history.cache {
+            let data = cache.read(&self.file, ranges).await?;
+            if fault_in(&data).is_none() {
+                return Ok(data);
+            }
+            cache.counts.damaged.add(1);
+            cache.forget(&[self.file.name.clone()].into());
+        }
+        let data = self.history.store.get_ranges(&Path::from(self.file.name.as_str()), ranges).await.sql()?;
+        fault_in(&data).map_or(Ok(data), |byte| Err(self.damaged(byte)))
+    }
+
+    pub(super) async fn metadata(&self) -> Result<Arc<ParquetMetaData>> {
+        Ok(self.footer().await?.metadata.clone())
     }
 
     async fn footer(&self) -> Result<Arc<Footer>> {
@@ -71,10 +96,8 @@ impl FileReader {
             return Ok(footer.clone());
         }
         let Detail { data_bytes, tail_checksum, .. } = Detail::of(&self.file)?;
-        let tail = self.fetch(std::slice::from_ref(&(data_bytes..self.file.bytes))).await?.swap_remove(0);
-        if crc32c::crc32c(&tail) != tail_checksum {
-            return Err(self.damaged(data_bytes));
-        }
+        let first_fault = |start, tail: &[u8]| (crc32c::crc32c(tail) != tail_checksum).then_some(start);
+        let tail = self.fetch(std::slice::from_ref(&(data_bytes..self.file.bytes)), first_fault).await?.swap_remove(0);
         let table = tail.as_chunks().0.iter().take(data_bytes.div_ceil(BLOCK_BYTES) as usize);
         let checksums = table.map(|checksum| u32::from_be_bytes(*checksum)).collect();
         let mut parser = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
@@ -100,14 +123,13 @@ impl FileReader {
             span.end = if touches { span.end.max(next.end) } else { span.end };
             touches
         });
-        let data = self.fetch(&spans).await?;
-        for (span, data) in spans.iter().zip(&data) {
-            for (index, block) in (span.start / BLOCK_BYTES..).zip(data.chunks(BLOCK_BYTES as usize)) {
-                if footer.checksums.get(index as usize) != Some(&crc32c::crc32c(block)) {
-                    return Err(self.damaged(index * BLOCK_BYTES));
-                }
-            }
-        }
+        let first_fault = |start: u64, data: &[u8]| {
+            let mut blocks = (start / BLOCK_BYTES..).zip(data.chunks(BLOCK_BYTES as usize));
+            let wrong =
+                blocks.find(|(index, block)| footer.checksums.get(*index as usize) != Some(&crc32c::crc32c(block)));
+            wrong.map(|(index, _)| index * BLOCK_BYTES)
+        };
+        let data = self.fetch(&spans, first_fault).await?;
         let cut = |range: &Range<u64>| {
             let index = spans.partition_point(|span| span.start <= range.start) - 1;
             data[index].slice((range.start - spans[index].start) as usize..(range.end - spans[index].start) as usize)
@@ -133,7 +155,7 @@ impl AsyncFileReader for FileReader {
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
-        self.footer().map_ok(|footer| footer.metadata.clone()).map_err(through_parquet).boxed()
+        self.metadata().map_err(through_parquet).boxed()
     }
 }
 
@@ -155,12 +177,19 @@ impl ParquetFileReaderFactory for Readers {
     }
 }
 
-/// Checks every byte of a file.
-pub async fn verify_history_file(location: HistoryLocation, file: HistoryFile) -> Result<()> {
-    let reader = FileReader::new(History::new(location), file);
-    let data_bytes = reader.footer().await?.data_bytes;
-    for start in (0..data_bytes).step_by(VERIFY_BYTES as usize) {
-        reader.read(std::iter::once(start..data_bytes.min(start + VERIFY_BYTES)).collect()).await?;
+impl History {
+    /// Checks every byte of a file.
+    pub async fn verify(self: &Arc<Self>, file: HistoryFile) -> Result<()> {
+        let reader = FileReader::new(self.clone(), file);
+        let data_bytes = reader.footer().await?.data_bytes;
+        for start in (0..data_bytes).step_by(VERIFY_BYTES as usize) {
+            reader.read(std::iter::once(start..data_bytes.min(start + VERIFY_BYTES)).collect()).await?;
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// Whether the last request failed for no fault of its file.
+    pub fn is_down(&self) -> bool {
+        self.health.is_down()
+    }
 }

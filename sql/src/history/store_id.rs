@@ -2,8 +2,11 @@
 //!
 //! The first node to start writes an empty file whose name has the cluster's id and a random number, and records the
 //! number in the metadata. Every node then looks for that file, which it finds only if the store is really shared.
+//!
+//! A node that has had the store before starts even while a bucket is down, and looks once it is back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::object_store::ObjectStoreExt;
 use datafusion::object_store::path::Path;
@@ -15,11 +18,37 @@ use super::History;
 use crate::error::ToSql;
 
 const DIRECTORY: &str = "millrace-cluster";
+/// How long such a node's start waits for the store.
+const START_WAIT: Duration = Duration::from_secs(2);
 
 impl History {
-    /// Claims the store, if the cluster has none yet.
     pub async fn check_owner(&self, engine: &Arc<Engine>) -> Result<()> {
-        let refuse = |why: &str| Err(SqlState::IO_ERROR.error(format!("{} {why}", self.directory.display())));
+        let metadata = engine.metadata();
+        let has_had_it =
+            metadata.history_id.is_some() && metadata.nodes.get(&engine.id()).is_some_and(|it| it.has_history);
+        if self.bucket.is_none() || !has_had_it {
+            return self.find_or_claim(engine).await;
+        }
+        match tokio::time::timeout(START_WAIT, self.find_or_claim(engine)).await {
+            Ok(verdict) if !self.health.is_down() => return verdict,
+            _ => self.health.set_unchecked(true),
+        }
+        tracing::warn!(store = %self.place.display(), "this node starts though it cannot reach its history store");
+        Ok(())
+    }
+
+    /// Tries a bucket again, if it was last seen down or has not been checked.
+    pub async fn reach(&self, engine: &Arc<Engine>) -> Result<()> {
+        if let Some(bucket) = self.bucket.as_ref().filter(|_| self.health.is_down() || self.health.is_unchecked()) {
+            bucket.briefly(self.find_or_claim(engine)).await?;
+            self.health.set_unchecked(false);
+        }
+        Ok(())
+    }
+
+    /// Claims the store, if the cluster has none yet.
+    async fn find_or_claim(&self, engine: &Arc<Engine>) -> Result<()> {
+        let refuse = |why: &str| Err(SqlState::IO_ERROR.error(format!("{} {why}", self.place.display())));
         let mut id = engine.metadata().history_id;
         if !self.is_enabled && id.is_some() {
             return Err(SqlState::IO_ERROR.error("the cluster has a history store, and this node has no --history"));

@@ -45,8 +45,9 @@ fn space(page: &mut Page, disk: &str, directory: &Path) {
 }
 
 fn history(page: &mut Page, env: &Env) {
-    if env.database.history.is_enabled {
-        space(page, "history", &env.database.history.location(""));
+    env.database.history.figures(page);
+    if let Some(directory) = env.database.history.directory() {
+        space(page, "history", directory);
     }
 }
 

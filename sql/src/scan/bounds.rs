@@ -98,9 +98,12 @@ impl Bounds {
 /// The first offset whose time is `timestamp` or later.
 pub async fn offset_at(history: &Arc<History>, view: &View, timestamp: Micros) -> Result<Offset> {
     let files = &view.state.history;
+    // A merged file may begin before the log does, and the log still reach back to that time.
+    let is_local =
+        view.state.segments().find(|it| !it.offsets.is_empty()).is_some_and(|it| it.first_timestamp < timestamp);
     match files.get(files.partition_point(|file| file.last_timestamp < timestamp)) {
         Some(file) if file.first_timestamp >= timestamp => Ok(file.offsets.start),
-        Some(file) if file.offsets.start < view.state.local_offset() => {
+        Some(file) if file.offsets.start < view.state.local_offset() && !is_local => {
             parquet_rows::offset_at(history, file, timestamp).await
         }
         _ if timestamp > view.state.last_timestamp => Ok(view.end_offset),

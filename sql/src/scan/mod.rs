@@ -8,7 +8,7 @@ mod bounds;
 mod keyed;
 mod log_rows;
 mod ordered;
-mod parquet_rows;
+pub mod parquet_rows;
 mod plain;
 mod provider;
 

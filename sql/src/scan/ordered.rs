@@ -314,6 +314,7 @@ pub async fn read_chunk(
             let next = view
                 .offset_after(start..end.min(file.offsets.end), parquet_rows::rows_per_read(file, &Detail::of(file)?));
             let rows = parquet_rows::row_numbers(view, file, start..next);
+            history.read_ahead(view, &projection.topic, &projection.references, start..next);
             (Chunk::Arrow(parquet_rows::read(history, file, rows, projection).await?), next)
         }
         // Only aborted rows lie between files.

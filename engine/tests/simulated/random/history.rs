@@ -1,4 +1,4 @@
-//! A stand-in for the SQL layer's history: it converts, publishes and sweeps through the same calls, in memory.
+//! A stand-in for the SQL layer's history: it converts, merges, publishes and sweeps through the same calls, in memory.
 
 use millrace_engine::log::HistoryFile;
 use millrace_engine::{Epoch, Led};
@@ -13,15 +13,43 @@ struct File {
 }
 
 #[derive(Default)]
-pub struct Store(Mutex<BTreeMap<String, File>>);
+pub struct Store(Mutex<BTreeMap<String, File>>, Mutex<Merged>);
+
+/// The files that a merge was written from.
+type Merged = std::collections::BTreeSet<String>;
 
 impl Store {
     /// The rows before `end`.
     pub fn read(&self, view: &View, end: Offset) -> Result<Vec<(Offset, u32)>> {
-        let files = self.0.lock();
-        let rows =
-            view.state.history.iter().flat_map(|file| &files.get(&file.name).expect("a published file is gone").rows);
-        Ok(rows.copied().filter(|(offset, _)| *offset < end).collect())
+        Ok(self.rows_of(&view.state.history)?.into_iter().filter(|(offset, _)| *offset < end).collect())
+    }
+
+    /// A reader whose node was taken for dead meanwhile may find that a merge has removed its file.
+    fn rows_of(&self, named: &[HistoryFile]) -> Result<Vec<(Offset, u32)>> {
+        let (files, mut rows) = (self.0.lock(), Vec::new());
+        for HistoryFile { name, .. } in named {
+            assert!(files.contains_key(name) || self.1.lock().contains(name), "a published file is gone");
+            rows.extend(&files.get(name).ok_or_else(|| Error::Unavailable("a file was merged away".into()))?.rows);
+        }
+        Ok(rows)
+    }
+
+    async fn merge(&self, run: &Run, engine: &Arc<Engine>, Led { log, epoch, state, .. }: &Led) -> Result<()> {
+        let Some(old @ [first, _, last]) = state.history.last_chunk() else { return Ok(()) };
+        let (rows, name) = (self.rows_of(old)?, run.world.executor.random().to_string());
+        let (offsets, replaced) = (first.offsets.start..last.offsets.end, old.clone().map(|file| file.name));
+        self.1.lock().extend(replaced.clone());
+        self.0.lock().insert(name.clone(), File { log: *log, epoch: *epoch, offset: offsets.start, rows });
+        run.world.sleep(run.world.executor.some_time(100 * MILLISECOND)).await;
+        let file = HistoryFile { name: name.clone(), offsets, ..HistoryFile::default() };
+        self.settle(&name, engine.publish_merge(*log, *epoch, replaced.into(), file).await)
+    }
+
+    fn settle(&self, name: &str, published: Result<()>) -> Result<()> {
+        if published.as_ref().is_err_and(|error| !matches!(error, Error::OutcomeUnknown(_))) {
+            self.0.lock().remove(name);
+        }
+        published
     }
 
     async fn convert(&self, run: &Run, engine: &Arc<Engine>, Led { log, epoch, state, .. }: &Led) -> Result<()> {
@@ -41,11 +69,7 @@ impl Store {
         run.world.sleep(run.world.executor.some_time(500 * MILLISECOND)).await;
         self.0.lock().insert(name.clone(), File { log: *log, epoch: *epoch, offset: segment.offsets.start, rows });
         run.world.sleep(run.world.executor.some_time(100 * MILLISECOND)).await;
-        let published = engine.publish_history(*log, *epoch, segment.offsets.end, Some(file)).await;
-        if published.as_ref().is_err_and(|error| !matches!(error, Error::OutcomeUnknown(_))) {
-            self.0.lock().remove(&name);
-        }
-        published
+        self.settle(&name, engine.publish_history(*log, *epoch, segment.offsets.end, Some(file)).await)
     }
 
     async fn sweep(&self, engine: &Arc<Engine>, Led { log, epoch, state, .. }: &Led) -> Result<()> {
@@ -66,6 +90,7 @@ impl Store {
             engine.upkeep().await.into_iter().flatten().for_each(|name| drop(run.history.0.lock().remove(&name)));
             for led in engine.led().iter().filter(|led| led.log.topic == run.logs[0].topic) {
                 drop(run.history.convert(&run, &engine, led).await);
+                drop(run.history.merge(&run, &engine, led).await);
                 drop(run.history.sweep(&engine, led).await);
             }
         }
@@ -84,6 +109,8 @@ impl Store {
                 );
             }
             snapshot.views.iter().all(|view| view.state.converted_offset == view.end_offset)
+                && snapshot.views.iter().all(|view| view.state.history.len() < 3)
+                && files().all(|file| self.0.lock().contains_key(&file.name))
                 && files().count() == self.0.lock().len()
         };
         run.world.until("conversion and the sweep", is_tidy).await;
