@@ -84,6 +84,9 @@ pub struct Traffic {
 #[derive(Default)]
 pub struct Meters {
     pub commits: Histogram,
+    /// Bytes of rows read from other nodes' replicas. A node with no zone shares it with none.
+    pub read_from_same_zone: Count,
+    pub read_from_other_zones: Count,
     traffic: RwLock<BTreeMap<TopicId, Arc<Traffic>>>,
 }
 

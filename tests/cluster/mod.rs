@@ -9,6 +9,7 @@ mod moves;
 mod objects;
 mod statements;
 mod tables;
+mod zones;
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};

@@ -3,7 +3,7 @@
 //! A reader first brings its metadata up to date, so that it asks no leader that was deposed before it began. It takes
 //! a commit number from the coordinator, and then each log's published state from its leader. Every commit up to that
 //! number has its rows in those states, and the rows of later ones are hidden, so each commit is seen whole or not at
-//! all. The rows themselves come from any replica, this node's if it has one.
+//! all. The rows themselves come from the nearest replica that has them: this node's, one in its zone, or any.
 
 mod holds;
 mod newest;

@@ -1,4 +1,4 @@
-//! Each key's newest row in a view of a keyed log, from whichever replica's index has it.
+//! Each key's newest row in a view of a keyed log, from the nearest replica whose index has it.
 
 use bytes::Bytes;
 
@@ -47,14 +47,16 @@ impl View {
                 Err(error) => error,
             };
             let metadata = engine.metadata();
-            let partition = metadata.partition(log).ok_or(Error::TopicDropped)?;
-            let others = partition.replicas.iter().copied().filter(|node| Some(*node) != partition.leader);
-            for node in partition.leader.into_iter().chain(others).filter(|node| *node != engine.id()) {
-                match Box::pin(engine.call_while_alive(node, Request::Find(find.clone())))
+            for node in engine.other_replicas(&metadata, log).ok_or(Error::TopicDropped)? {
+                match Box::pin(engine.call_while_alive::<Page>(node, Request::Find(find.clone())))
                     .await
                     .map_err(Error::before_decision)
                 {
-                    Ok(page) => return Ok(page),
+                    Ok(page) => {
+                        let bytes = page.versions.iter().map(|version| version.as_bytes().len() as u64).sum();
+                        engine.count_read(&metadata, node, bytes);
+                        return Ok(page);
+                    }
                     Err(other) if matches!(error, Error::Unavailable(_)) => error = other,
                     Err(_) => {}
                 }

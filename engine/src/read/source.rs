@@ -1,10 +1,14 @@
-//! Getting a segment's entries from whichever replica has them.
+//! Getting a segment's entries from the nearest replica that has them.
+//!
+//! A replica answers for what it has written, whether or not it knows that to be published, and nothing is published
+//! until every in-sync replica has it. So a reader at the live end does not have to turn to the leader.
 
 use std::sync::Arc;
 
+use crate::controller::Metadata;
 use crate::log::{Entry, Scan, Span};
 use crate::rpc::{Request, Retries};
-use crate::{Engine, Error, Micros, NodeId, Result, SECOND};
+use crate::{Engine, Error, LogId, Micros, NodeId, Result, SECOND};
 
 /// Rows this near the end were written a moment ago, so reading them does not wait for the disk.
 const FRESH_ROWS: u64 = 1024;
@@ -25,6 +29,28 @@ impl Engine {
         self.runtime.blocking(move || engine.scan_locally(&scan)).await
     }
 
+    fn shares_zone(&self, metadata: &Metadata, node: NodeId) -> bool {
+        self.options.zone.is_some() && metadata.nodes.get(&node).is_some_and(|node| node.zone == self.options.zone)
+    }
+
+    /// In the order in which to ask them: those in sync first, among them those of this zone, and then the leader.
+    pub(super) fn other_replicas(&self, metadata: &Metadata, log: LogId) -> Option<Vec<NodeId>> {
+        let partition = metadata.partition(log)?;
+        let mut nodes = Vec::from_iter(partition.replicas.iter().copied().filter(|node| *node != self.id()));
+        nodes.sort_by_key(|node| {
+            let is_serving = partition.is_trusted(*node) && metadata.is_alive(*node);
+            (!is_serving, !self.shares_zone(metadata, *node), Some(*node) != partition.leader)
+        });
+        Some(nodes)
+    }
+
+    pub(super) fn count_read(&self, metadata: &Metadata, from: NodeId, bytes: u64) {
+        match self.shares_zone(metadata, from) {
+            true => self.meters.read_from_same_zone.add(bytes),
+            false => self.meters.read_from_other_zones.add(bytes),
+        }
+    }
+
     pub(crate) async fn scan_anywhere(self: &Arc<Self>, scan: Scan) -> Result<Vec<Entry>> {
         let mut retries = Retries::new(self, PATIENCE);
         loop {
@@ -34,16 +60,13 @@ impl Engine {
             };
             // The files of a dropped topic stay while they are held, but where they lie is no longer known.
             let metadata = self.metadata();
-            let (leader, mut nodes) = match metadata.partition(scan.log) {
-                Some(partition) => (partition.leader, partition.replicas.clone()),
-                None => (None, metadata.alive().collect()),
-            };
-            nodes.retain(|node| *node != self.id());
-            nodes.sort_by_key(|node| Some(*node) != leader);
+            let anywhere = || metadata.alive().filter(|node| *node != self.id()).collect();
+            let nodes = self.other_replicas(&metadata, scan.log).unwrap_or_else(anywhere);
             let mut may_pass = false;
             for node in nodes {
                 match self.call_while_alive::<Vec<Entry>>(node, Request::Scan(scan.clone())).await {
                     Ok(entries) if !entries.is_empty() && entries.iter().all(|entry| entry.verify().is_ok()) => {
+                        self.count_read(&metadata, node, entries.iter().map(|entry| entry.header.entry_bytes()).sum());
                         return Ok(entries);
                     }
                     Err(damage @ (Error::Damaged { .. } | Error::Io { .. })) => error = damage,
@@ -57,6 +80,7 @@ impl Engine {
                     && !entries.is_empty()
                     && entries.iter().all(|entry| entry.verify().is_ok())
                 {
+                    self.count_read(&metadata, node, entries.iter().map(|entry| entry.header.entry_bytes()).sum());
                     return Ok(entries);
                 }
             }

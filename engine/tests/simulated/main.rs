@@ -14,6 +14,7 @@ mod moves;
 mod power_cuts;
 mod random;
 mod world;
+mod zones;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -11,6 +11,10 @@ pub fn figures(page: &mut Page, Env { database, catalog, .. }: &Env) {
     page.gauge("millrace_controllers_reachable", "1 if the controllers have a leader that answers this node.")
         .set(engine.is_answered());
     page.gauge("millrace_controller_leader", "1 if this node leads the controllers.").set(engine.leads_controllers());
+    let read =
+        page.counter("millrace_peer_read_bytes", "Bytes of rows that this node read from other nodes' replicas.");
+    read.add([("zone", "same")], engine.meters.read_from_same_zone.get() as f64);
+    read.add([("zone", "other")], engine.meters.read_from_other_zones.get() as f64);
     // Without the controllers nothing is ever marked as down, so the metadata would say that all is well.
     if !engine.is_informed() {
         return;
