@@ -45,7 +45,7 @@ pub struct Config {
     /// This node's number, fixed at its first start
     #[arg(long, env = "MILLRACE_NODE_ID", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_NODE_ID)))]
     pub node_id: NodeId,
-    /// The controllers' numbers and peer addresses, as 1=ADDR,2=ADDR,3=ADDR [default: this node alone]
+    /// The controllers that found the cluster, or where to look for it, as 1=ADDR,2=ADDR,3=ADDR [default: this node alone]
     #[arg(long, env = "MILLRACE_CONTROLLERS", value_name = "LIST", value_parser = controllers)]
     pub controllers: Option<BTreeMap<NodeId, String>>,
     /// What may fail together with this node. A partition's replicas are spread over zones

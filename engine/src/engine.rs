@@ -32,14 +32,14 @@ pub struct Options {
     /// Where other nodes reach this one.
     pub address: String,
     pub zone: Option<String>,
-    /// With their addresses. In a cluster of one, this node.
+    /// Those that found the cluster, with their addresses. Once there is one, where to look for it.
     pub controllers: BTreeMap<NodeId, String>,
     /// How long a controller lets its Raft log grow.
     pub entries_per_snapshot: u64,
 }
 
 impl Options {
-    /// Whether the cluster can outlive this node's data.
+    /// Whether a node with nothing in its directory would know another to ask.
     pub(crate) fn can_rebuild(&self) -> bool {
         self.controllers.keys().any(|id| *id != self.node_id)
     }
@@ -79,10 +79,12 @@ pub struct Engine {
 impl Engine {
     /// Recovers the directory, or makes it, and starts answering other nodes. [`Self::meet`] and [`Self::join`] follow.
     pub fn open(options: Options) -> Result<Arc<Self>> {
-        let first =
-            *options.controllers.keys().next().ok_or_else(|| Error::Refused("there is no controller".into()))?;
-        let ((store, was_clean), (controller, events)) = (Store::open(&options)?, Controller::new(first));
+        if options.controllers.is_empty() {
+            return Err(Error::Refused("there is no controller".into()));
+        }
+        let (store, was_clean) = Store::open(&options)?;
         let identity = store.identity();
+        let (controller, events) = Controller::new(&identity);
         let engine = Arc::new(Self {
             runtime: options.runtime.clone(),
             indexer: Indexer::open(&store),
@@ -215,6 +217,7 @@ impl Engine {
         let (_installing, old) = (self.installing.lock(), self.metadata());
         if new.version > old.version {
             self.give_up_if_dropped(&new);
+            self.note_controllers(&new);
             if self.has_joined() {
                 self.assign_roles(Some(&old), &new);
             }

@@ -97,6 +97,9 @@ impl Database {
 
     /// Waits for the controllers, and takes this node's place in the cluster.
     pub async fn join(&self) -> Result<()> {
+        if self.engine.would_found_alone() {
+            self.history.check_unclaimed().await?;
+        }
         self.engine.meet().await.sql()?;
         self.history.check_owner(&self.engine).await?;
         self.engine.join(self.history.is_enabled).await.sql()

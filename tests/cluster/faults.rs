@@ -9,7 +9,7 @@ use super::*;
 use crate::node::connect;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fate {
+pub enum Fate {
     Stored,
     NotStored,
     Unknown,
@@ -22,11 +22,11 @@ pub struct Load {
 }
 
 /// An odd number is a commit of a row to each of three partitions.
-fn rows_of(number: usize) -> usize {
+pub fn rows_of(number: usize) -> usize {
     if number % 2 == 1 { 3 } else { 1 }
 }
 
-async fn write(address: String, writer: usize, load: Arc<Load>) -> Vec<Fate> {
+pub async fn write(address: String, writer: usize, load: Arc<Load>) -> Vec<Fate> {
     let mut fates = Vec::new();
     while !load.is_over.load(Ordering::Relaxed) {
         let Ok(client) = connect(&address).await else {
@@ -86,7 +86,7 @@ async fn read(addresses: Vec<String>, load: Arc<Load>) -> usize {
 
 impl Load {
     /// Waits until writes through these nodes have gone on.
-    async fn goes_on(&self, nodes: impl Iterator<Item = usize>) {
+    pub async fn goes_on(&self, nodes: impl Iterator<Item = usize>) {
         let deadline = Instant::now() + Duration::from_secs(60);
         for (node, before) in
             nodes.map(|node| (node, self.acknowledged[node].load(Ordering::Relaxed))).collect::<Vec<_>>()

@@ -38,8 +38,8 @@ impl Engine {
 
     fn try_next_controller(&self, after: NodeId) {
         let ids = self.controller_ids();
-        let next = ids.iter().find(|id| **id > after).unwrap_or(&ids[0]);
-        let _ = self.controller.leader.compare_exchange(after, *next, Ordering::Relaxed, Ordering::Relaxed);
+        let next = ids.iter().find(|id| **id > after).or(ids.first()).copied().unwrap_or(after);
+        let _ = self.controller.leader.compare_exchange(after, next, Ordering::Relaxed, Ordering::Relaxed);
     }
 
     /// Sends a request to the Raft leader, whichever controller that is.
@@ -50,16 +50,15 @@ impl Engine {
     ) -> Result<T> {
         let mut retries = Retries::new(self, patience);
         loop {
-            let controller = self.controller.leader.load(Ordering::Relaxed);
-            let call = self.call(controller, request.clone());
             if self.is_sole_controller() {
-                match call.await {
+                match self.call(self.id(), request.clone()).await {
                     Err(error @ Error::Unavailable(_)) => retries.pause(self, error).await?,
                     result => return result,
                 }
                 continue;
             }
-            let error = match self.runtime.within(ATTEMPT_WAIT, call).await {
+            let controller = self.controller.leader.load(Ordering::Relaxed);
+            let error = match self.runtime.within(ATTEMPT_WAIT, self.call(controller, request.clone())).await {
                 Some(Err(Error::OutcomeUnknown(_))) | None => not_leader().in_doubt(),
                 Some(Err(Error::Unavailable(_) | Error::Stopped(_) | Error::DiskFull { .. } | Error::Io { .. })) => {
                     not_leader()
@@ -154,8 +153,9 @@ impl Engine {
 
     /// Fetches the metadata whenever a newer one is known of. For a controller, Raft is usually quicker.
     pub(super) async fn fetch_metadata(self: Arc<Self>) {
-        let (mut wanted, controllers) = (self.controller.wanted.subscribe(), self.controller_ids());
+        let mut wanted = self.controller.wanted.subscribe();
         for turn in 0.. {
+            self.until_in_company().await;
             let Ok(version) = wanted.wait_for(|wanted| *wanted > self.metadata_version()).await.map(|wanted| *wanted)
             else {
                 return;
@@ -163,7 +163,7 @@ impl Engine {
             if self.controller.member.lock().is_ok() {
                 self.runtime.sleep(50 * MILLISECOND).await;
             }
-            for from in [self.controller.leader.load(Ordering::Relaxed), controllers[turn % controllers.len()]] {
+            for from in [self.controller.leader.load(Ordering::Relaxed), self.contact(turn)] {
                 if self.metadata_version() < version
                     && let Some(Ok(json)) =
                         self.runtime.within(ATTEMPT_WAIT, self.call::<Bytes>(from, Request::Metadata(version))).await

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Change, Cluster, Counter, Doubt, MAX_PARTITIONS, Metadata, Node, Nodes, Order, Partition, Placement, Registration,
-    Replication, Status, Topic, TopicConfig,
+    Replication, Status, Topic, TopicConfig, Transition,
 };
 use crate::{Epoch, Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
 
@@ -33,6 +33,13 @@ pub(crate) enum Command {
     },
     /// Sets the history store's id, unless it is set.
     ClaimHistory(u64),
+    /// Begins to make a node a controller, or a broker.
+    SetController {
+        node: NodeId,
+        is_wanted: bool,
+    },
+    /// Takes the next step of that, if it is still at this one.
+    AdvanceControllers(Transition),
     Register(Registration),
     /// Each node gets its new status if it has had its old one `since` that version.
     SetStatus(Vec<(NodeId, u64, Status)>),
@@ -92,6 +99,8 @@ impl Metadata {
             Command::Touch => {}
             Command::Found { id, controllers } => self.found(id, controllers),
             Command::ClaimHistory(id) => _ = self.history_id.get_or_insert(id),
+            Command::SetController { node, is_wanted } => self.set_controller(node, is_wanted)?,
+            Command::AdvanceControllers(from) => self.advance_controllers(from)?,
             Command::Register(registration) => self.register(registration)?,
             Command::SetStatus(changes) => self.set_status(changes),
             Command::SetInSync(changes) => changes.into_iter().for_each(|change| self.set_in_sync(change)),
@@ -146,7 +155,7 @@ impl Metadata {
             let placement =
                 Placement { settings, skips_sync: false, is_keyed: false, partitions: vec![Arc::new(partition)] };
             self.placements.insert(TopicId::INTERNAL, Arc::new(placement));
-            self.cluster = Some(Cluster { id, controllers });
+            self.cluster = Some(Cluster { id, controllers, added: Vec::new(), transition: None });
         }
     }
 

@@ -1,6 +1,6 @@
 //! Heartbeats. Every node sends them to every controller, so a new Raft leader already knows who has gone quiet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -70,14 +70,19 @@ impl Engine {
         loop {
             self.runtime.sleep(CHECK_INTERVAL).await;
             let (now, metadata) = (self.runtime.steady(), self.metadata());
+            if !metadata.cluster.as_ref().is_some_and(|cluster| cluster.has_member(self.id())) {
+                continue;
+            }
             let command = {
                 let mut liveness = self.controller.liveness.lock();
                 if self.is_sole_controller() {
                     liveness.hear(self.id(), now);
+                    // It stays in touch at the moment when a second controller comes, and heartbeats begin.
+                    self.controller.answered_at.fetch_max(now, Ordering::Relaxed);
                 }
                 liveness.check(&metadata, self.leads_controllers(), now)
             };
-            if let Some(command) = command {
+            if let Some(command) = command.or_else(|| self.controllers_step(&metadata)) {
                 drop(self.runtime.within(CHECK_INTERVAL * 4, self.propose(command, 0)).await);
             }
         }
@@ -94,7 +99,8 @@ impl Engine {
     /// A node that cannot write, or that hears nothing back, asks not to be counted as alive.
     pub(super) async fn send_heartbeats(self: Arc<Self>) {
         let mut was_hearing = false;
-        loop {
+        for turn in 0.. {
+            self.until_in_company().await;
             let sent_at = self.runtime.steady();
             let is_hearing = sent_at - self.controller.answered_at.load(Ordering::Relaxed) < DOWN_AFTER;
             match (std::mem::replace(&mut was_hearing, is_hearing), is_hearing) {
@@ -103,7 +109,8 @@ impl Engine {
                 _ => {}
             }
             let run = Some(self.run).filter(|_| is_hearing && self.store.failure().is_none());
-            for controller in self.controller_ids() {
+            // If the controllers have changed, the answer of any other node tells of it.
+            for controller in BTreeSet::from_iter(self.member_ids().into_iter().chain([self.contact(turn)])) {
                 let (engine, answer) = (self.clone(), self.call::<bool>(controller, Request::Heartbeat(run)));
                 self.spawn(async move {
                     if let Ok(true) = answer.await {

@@ -1,15 +1,15 @@
 //! One member of the Raft group, as a state machine with no I/O. Its driver sends the messages and stores the records
 //! that it hands out, and feeds it the same records after a restart.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use protobuf::Message as _;
-use raft::eraftpb::{Entry, HardState, Message, MessageType, Snapshot};
+use raft::eraftpb::{ConfChange, ConfChangeType, Entry, EntryType, HardState, Message, MessageType, Snapshot};
 use raft::{Config, RawNode, Ready, SnapshotStatus, StateRole, Storage};
-use serde::{Deserialize, Serialize};
 
-use super::stored::{ENTRY, Fault, HARD_STATE, Replicated, SNAPSHOT, record};
-use super::{Metadata, Stored};
+use super::stored::{ENTRY, Fault, HARD_STATE, Replicated, SNAPSHOT, conf_state, record};
+use super::{Command, Metadata, Stage, Stored, Transition};
 use crate::{MILLISECOND, Micros, NodeId, Result};
 
 pub(super) const TICK: Micros = 50 * MILLISECOND;
@@ -18,14 +18,15 @@ const ELECTION_TICKS: usize = 12;
 /// Each controller waits this much longer than the one before, which stands in for raft-rs's random wait.
 const STAGGER_TICKS: usize = 3;
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
+/// A member that is no further behind than this counts as caught up.
+const MAX_LAG_ENTRIES: u64 = 64;
 
-/// What a controller tells others of its part in the group.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Standing {
+/// A node's part in the group.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Standing {
     pub term: u64,
     pub leader: Option<NodeId>,
-    /// It has no entry, and has never been in a cluster.
-    pub is_new: bool,
+    pub has_entries: bool,
 }
 
 pub(super) struct Machine {
@@ -50,26 +51,22 @@ pub(super) struct Effects {
 }
 
 impl Machine {
-    pub fn new(id: NodeId, voters: &[NodeId], stored: Stored) -> Result<Self, Fault> {
+    pub fn new(id: NodeId, stored: Stored) -> Result<Self, Fault> {
         stored.check()?;
         let state = stored.at_snapshot()?;
-        let wait = ELECTION_TICKS + STAGGER_TICKS * voters.iter().filter(|other| **other < id).count();
         let config = Config {
             id: id.into(),
             applied: state.metadata.version,
             heartbeat_tick: HEARTBEAT_TICKS,
             election_tick: ELECTION_TICKS,
-            min_election_tick: wait + 1,
-            max_election_tick: wait + 2,
+            min_election_tick: ELECTION_TICKS + 1,
+            max_election_tick: usize::MAX,
             max_size_per_msg: MAX_MESSAGE_BYTES,
             pre_vote: true,
             check_quorum: true,
             ..Config::default()
         };
-        let mut node = RawNode::new(&config, stored, &slog::Logger::root(slog::Discard, slog::o!()))?;
-        if voters.len() == 1 {
-            node.campaign()?;
-        }
+        let node = RawNode::new(&config, stored, &slog::Logger::root(slog::Discard, slog::o!()))?;
         Ok(Self { node, state })
     }
 
@@ -80,14 +77,20 @@ impl Machine {
     pub fn standing(&self) -> Standing {
         let raft = &self.node.raft;
         let leader = NodeId::try_from(raft.leader_id).ok().filter(|id| *id != 0);
-        Standing { term: raft.term, leader, is_new: raft.raft_log.last_index() == 0 }
+        Standing { term: raft.term, leader, has_entries: raft.raft_log.last_index() > 0 }
     }
 
     pub fn is_leader(&self) -> bool {
         self.node.raft.state == StateRole::Leader
     }
 
+    fn voters(&self) -> BTreeSet<NodeId> {
+        self.node.raft.prs().conf().voters().ids().iter().map(|id| id as NodeId).collect()
+    }
+
     pub fn tick(&mut self) {
+        let rank = self.voters().range(..self.node.raft.id as NodeId).count();
+        self.node.raft.set_randomized_election_timeout(ELECTION_TICKS + 1 + STAGGER_TICKS * rank);
         self.node.tick();
     }
 
@@ -95,6 +98,10 @@ impl Machine {
     pub fn step(&mut self, message: &[u8]) -> bool {
         let Ok(message) = Message::parse_from_bytes(message) else { return true };
         let raft = &self.node.raft;
+        // A node may have the address of the one that it replaces.
+        if message.to != raft.id {
+            return true;
+        }
         let is_current = message.get_msg_type() == MessageType::MsgHeartbeat && message.term >= raft.term;
         if is_current && message.commit > raft.raft_log.last_index() {
             return false;
@@ -106,8 +113,68 @@ impl Machine {
     }
 
     /// Says whether it was appended, as the next two say whether they were begun.
-    pub fn propose(&mut self, proposal: Vec<u8>) -> bool {
-        self.is_leader() && self.node.propose(Vec::new(), proposal).is_ok()
+    pub fn propose(&mut self, command: &Command, proposal: Vec<u8>) -> bool {
+        match command {
+            _ if !self.is_leader() => false,
+            // Its sender was given other controllers than those that are founding the cluster.
+            Command::Found { controllers, .. }
+                if self.metadata().cluster.is_none() && !controllers.iter().map(|(id, _)| *id).eq(self.voters()) =>
+            {
+                false
+            }
+            Command::AdvanceControllers(from) if !self.prepare_step(*from) => false,
+            // The entry's type has raft-rs hold elections back until it is applied. What it changes is decided then.
+            Command::SetController { .. } | Command::AdvanceControllers(_) => {
+                self.node.raft.commit_to_current_term()
+                    && !self.node.raft.has_pending_conf()
+                    && self.node.propose_conf_change(proposal, ConfChange::default()).is_ok()
+            }
+            _ => self.node.propose(Vec::new(), proposal).is_ok(),
+        }
+    }
+
+    /// Says whether the voters after a step could commit at once. The metadata cannot tell, since a controller that was
+    /// wiped is up long before it votes. A leader that is to go hands over, and leaves the step to its heir.
+    fn prepare_step(&mut self, from: Transition) -> bool {
+        let cluster = self.metadata().cluster.as_ref().filter(|cluster| cluster.transition == Some(from));
+        let Some(next) = cluster.map(|cluster| cluster.next_controllers()) else { return false };
+        let raft = &self.node.raft;
+        let (own, least) = (raft.id as NodeId, from.since.max(raft.raft_log.committed.saturating_sub(MAX_LAG_ENTRIES)));
+        let keeps_up = |id: &NodeId| {
+            *id == own || raft.prs().get((*id).into()).is_some_and(|it| it.recent_active && it.matched >= least)
+        };
+        let ready = Vec::from_iter(next.iter().copied().filter(keeps_up));
+        match from.stage {
+            Stage::Leaving => true,
+            _ if ready.len() * 2 <= next.len() => false,
+            Stage::CatchingUp => ready.contains(&from.node),
+            Stage::HandingOver if from.node == own => {
+                self.hand_over(|id| ready.contains(&id));
+                false
+            }
+            Stage::HandingOver => true,
+        }
+    }
+
+    /// Gives Raft the voters and the learner that the metadata has.
+    fn follow_metadata(&mut self) -> Result<(), Fault> {
+        let Some(new) = self.metadata().cluster.as_ref().map(conf_state) else { return Ok(()) };
+        let old = self.node.raft.prs().conf().to_conf_state();
+        let added = new.voters.iter().filter(|id| !old.voters.contains(id));
+        let learning = new.learners.iter().filter(|id| !old.learners.contains(id));
+        let is_out = |id: &&u64| !new.voters.contains(id) && !new.learners.contains(id);
+        let changes = (added.map(|id| (*id, ConfChangeType::AddNode)))
+            .chain(learning.map(|id| (*id, ConfChangeType::AddLearnerNode)))
+            .chain(old.voters.iter().chain(&old.learners).filter(is_out).map(|id| (*id, ConfChangeType::RemoveNode)));
+        for (node_id, change_type) in changes {
+            self.node.apply_conf_change(&ConfChange { node_id, change_type, ..ConfChange::default() })?;
+        }
+        // It was elected before it knew that its vote was gone, and raft-rs would let it lead on.
+        let raft = &mut self.node.raft;
+        if !raft.promotable() && raft.state != StateRole::Follower {
+            raft.become_follower(raft.term, raft::INVALID_ID);
+        }
+        Ok(())
     }
 
     pub fn read(&mut self, number: u64) -> bool {
@@ -119,7 +186,9 @@ impl Machine {
     }
 
     pub fn hand_over(&mut self, is_fit: impl Fn(NodeId) -> bool) {
-        let others = self.node.raft.prs().iter().filter(|(id, _)| **id != self.node.raft.id && is_fit(**id as NodeId));
+        let (raft, voters) = (&self.node.raft, self.voters());
+        let can_lead = |id: NodeId| voters.contains(&id) && is_fit(id);
+        let others = raft.prs().iter().filter(|(id, _)| **id != raft.id && can_lead(**id as NodeId));
         if let Some((_, heir)) = others.map(|(id, progress)| (progress.matched, *id)).max().filter(|_| self.is_leader())
         {
             self.node.transfer_leader(heir);
@@ -127,6 +196,10 @@ impl Machine {
     }
 
     pub fn ready(&mut self) -> Option<ToStore> {
+        // The only voter waits for no timer, once it has applied all that it knows to be committed.
+        if !self.is_leader() && !self.node.has_ready() && self.voters().into_iter().eq([self.node.raft.id as NodeId]) {
+            drop(self.node.campaign());
+        }
         let mut ready = self.node.has_ready().then(|| self.node.ready())?;
         let snapshot = Some(ready.snapshot()).filter(|snapshot| !snapshot.is_empty());
         let mut records = Vec::from_iter(snapshot.map(|snapshot| record(SNAPSHOT, snapshot)));
@@ -153,6 +226,9 @@ impl Machine {
         effects.messages.extend(rest.take_messages());
         for entry in &committed {
             effects.answers.extend(self.state.apply(entry)?);
+            if entry.get_entry_type() != EntryType::EntryNormal {
+                self.follow_metadata()?;
+            }
         }
         self.node.advance_apply();
         Ok(effects)
@@ -179,7 +255,8 @@ impl Machine {
         let mut snapshot = Snapshot { data: serde_json::to_vec(&self.state)?.into(), ..Snapshot::default() };
         let (about, index) = (snapshot.mut_metadata(), self.state.metadata.version);
         (about.index, about.term) = (index, self.node.raft.raft_log.term(index)?);
-        about.set_conf_state(self.node.store().initial_state()?.conf_state);
+        let founders = self.node.store().initial_state()?.conf_state;
+        about.set_conf_state(self.metadata().cluster.as_ref().map_or(founders, conf_state));
         Ok(record(SNAPSHOT, &snapshot))
     }
 

@@ -3,6 +3,9 @@
 //! A controller with an empty log may once have voted, and acknowledged entries. So it stays silent until it has heard
 //! from all the others. If they are new too, the cluster is being made. Otherwise it has them commit an entry without
 //! it, which lies after all that it ever acknowledged, and starts from a snapshot of that. It is a broker meanwhile.
+//! A learner starts from such a snapshot too, and need not hear from anyone: no vote that it gave can still count.
+//!
+//! The task runs on every node. It waits while the node is a broker, and drops the log of one that has become one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,11 +13,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use protobuf::Message as _;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use super::machine::{Machine, Standing, TICK, fresh_records};
 use super::stored::{Fault, Proposal};
-use super::{Command, Stored};
+use super::{Cluster, Command, Metadata, Stage, Stored, Transition};
 use crate::log::{Control, Entry, Flush};
 use crate::rpc::Request;
 use crate::{Engine, Error, LogId, MILLISECOND, NodeId, Offset, Result, SECOND};
@@ -29,8 +33,17 @@ pub(crate) enum Event {
     Message(Bytes),
     Propose(u64, Bytes, Answer<u64>),
     Read(Answer<u64>),
-    Snapshot(Answer<(u64, Vec<u8>)>),
+    Snapshot(Answer<Vec<u8>>),
     HandOver,
+}
+
+/// What a node tells a controller whose log is empty.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Account {
+    pub term: u64,
+    pub has_entries: bool,
+    /// The controllers that it was given, if it has no entry and has never been in a cluster.
+    pub founders: Option<Vec<NodeId>>,
 }
 
 pub(super) fn not_leader() -> Error {
@@ -50,16 +63,21 @@ impl Engine {
         // Controllers that are founding a cluster look the same for a moment.
         let (mut has_warned, warns_at) = (false, self.runtime.steady() + 5 * SECOND);
         while self.store.failure().is_none() {
-            let error = match self.load_machine().await {
+            let ended = match self.load_machine().await {
                 Ok(machine) => {
                     let (engine, (proposals, reads)) = (self.clone(), Default::default());
                     Member { engine, machine, proposals, reads, last_read: 0 }.run(&mut events).await
                 }
-                Err(error) => error,
+                Err(error) => Err(error),
             };
-            *self.controller.member.lock() = Err(error.clone().before_decision());
+            *self.controller.member.lock() = Err(ended.clone().err().map_or_else(not_leader, Error::before_decision));
             while events.try_recv().is_ok() {}
-            if error.is_loss() && !self.options.can_rebuild() {
+            let Err(error) = ended else {
+                tracing::info!("this node is no longer a controller, and drops its copy of their log");
+                self.discard_files(&self.store.find_or_add(LogId::RAFT), false).await;
+                continue;
+            };
+            if error.is_loss() && self.controller_ids() == [self.id()] {
                 return self.give_up(error);
             } else if error.is_loss() {
                 tracing::error!(%error, "this controller will copy the metadata from the others");
@@ -78,38 +96,88 @@ impl Engine {
         Error::damaged(&self.store.layout().log(LogId::RAFT), fault)
     }
 
+    /// Waits for as long as the node has no log, and no need of one.
     async fn load_machine(self: &Arc<Self>) -> Result<Machine> {
-        let (log, voters) = (self.store.find_or_add(LogId::RAFT), self.controller_ids());
+        if self.store.find(LogId::RAFT).is_none_or(|log| log.tail.lock().written.end_offset == 0) {
+            *self.controller.standing.lock() = Some(Standing::default());
+            let identity = self.store.identity();
+            let may_found = identity.cluster_id.is_none() && identity.controllers.contains(&self.id());
+            let needs_log = |metadata: &Arc<Metadata>| match &metadata.cluster {
+                Some(cluster) => cluster.has_member(self.id()),
+                None => may_found || identity.is_sole_controller(),
+            };
+            drop(self.watch_metadata().wait_for(needs_log).await);
+        }
+        let log = self.store.find_or_add(LogId::RAFT);
         self.store.barrier().await?;
         self.store.publish(&log, |tail| tail.role = crate::replica::Role::Alone);
         if log.state().end_offset == 0 {
-            *self.controller.standing.lock() = Some(Standing { is_new: true, ..Standing::default() });
-            self.append_records(&self.first_records().await?).await?;
+            let records = match self.cluster_id() {
+                None => self.founding_records().await?,
+                Some(_) => self.copied_records().await?,
+            };
+            self.append_records(&records).await?;
         }
-        let mut stored = Stored::new(&voters);
+        let mut stored = Stored::new(&self.store.identity().controllers);
         self.store
             .for_each_row(log.id, &log.state(), |_, record| stored.replay(record).map_err(|fault| fault.to_string()))?;
-        Machine::new(self.id(), &voters, stored).map_err(|fault| self.raft_fault(fault))
+        Machine::new(self.id(), stored).map_err(|fault| self.raft_fault(fault))
     }
 
-    async fn first_records(self: &Arc<Self>) -> Result<Vec<Vec<u8>>> {
-        let others = self.controller_ids().into_iter().filter(|id| *id != self.id());
-        let standings = try_join_all(others.map(|id| self.call::<Standing>(id, Request::Standing))).await?;
-        let term = standings.iter().map(|standing| standing.term).max().unwrap_or(0);
-        let snapshot = if self.cluster_id().is_none() && standings.iter().all(|standing| standing.is_new) {
-            None
-        } else if standings.is_empty() {
+    async fn accounts(self: &Arc<Self>, nodes: &[NodeId]) -> Result<Vec<Account>> {
+        let others = nodes.iter().filter(|id| **id != self.id());
+        try_join_all(others.map(|id| self.call::<Account>(*id, Request::Standing))).await
+    }
+
+    async fn founding_records(self: &Arc<Self>) -> Result<Vec<Vec<u8>>> {
+        drop(self.controller.is_meeting.subscribe().wait_for(|is_meeting| *is_meeting).await);
+        let founders = self.store.identity().controllers;
+        let accounts = self.accounts(&founders).await?;
+        if self.cluster_id().is_some() || accounts.iter().any(|account| account.founders.is_none()) {
+            return Err(Error::unavailable("there is a cluster already, whose metadata this node has yet to fetch"));
+        }
+        if let Some(theirs) = accounts.iter().flat_map(|account| &account.founders).find(|theirs| **theirs != founders)
+        {
+            let why = format!("it was given the controllers {founders:?}, and another {theirs:?}: check --controllers");
+            return Err(Error::Refused(why));
+        }
+        let term = accounts.iter().map(|account| account.term).max().unwrap_or(0);
+        fresh_records(self.id(), None, term).map_err(Error::unavailable)
+    }
+
+    /// Those that may have had a vote from this node that still counts.
+    fn witnesses(&self, metadata: &Metadata) -> Vec<NodeId> {
+        let cluster = metadata.cluster.iter().filter(|cluster| cluster.controllers.contains(&self.id()));
+        cluster.flat_map(|it| it.members().filter(|id| it.stage_of(*id) != Some(Stage::CatchingUp))).collect()
+    }
+
+    async fn copied_records(self: &Arc<Self>) -> Result<Vec<Vec<u8>>> {
+        let controllers = self.controller_ids();
+        if controllers == [self.id()] {
             return Err(self.raft_fault("it is empty".into()));
-        } else if standings.iter().filter(|standing| !standing.is_new).count() * 2 <= self.options.controllers.len() {
+        }
+        let witnesses = self.witnesses(&self.metadata());
+        let accounts = self.accounts(&witnesses).await?;
+        if !accounts.is_empty()
+            && accounts.iter().filter(|account| account.has_entries).count() * 2 <= controllers.len()
+        {
             let why = "a majority of the controllers have lost the metadata, so the cluster cannot start: keep the others' directories";
             return Err(Error::Refused(why.into()));
-        } else {
-            self.propose(Command::Touch, SECOND).await?;
-            let touched = self.metadata().version;
-            let (version, snapshot): (u64, Vec<u8>) = self.at_controller(Request::Snapshot, SECOND).await?;
-            Some((version >= touched).then_some(snapshot).ok_or_else(not_leader)?)
-        };
-        fresh_records(self.id(), snapshot, term).map_err(Error::unavailable)
+        }
+        self.propose(Command::Touch, SECOND).await?;
+        let touched = self.metadata().version;
+        let snapshot: Vec<u8> = self.at_controller(Request::Snapshot, SECOND).await?;
+        let mut stored = Stored::new(&[]);
+        let copied = stored.replay(&snapshot).and_then(|()| stored.into_latest()).map_err(Error::unavailable)?;
+        // The controllers may have changed since the witnesses were asked.
+        let is_member = copied.cluster.as_ref().is_some_and(|cluster| cluster.has_member(self.id()));
+        if copied.version < touched || !is_member || self.witnesses(&copied) != witnesses {
+            return Err(not_leader());
+        }
+        // A Raft log in a directory of no cluster would be taken for a founder's.
+        self.remember_cluster().await?;
+        let term = accounts.iter().map(|account| account.term).max().unwrap_or(0);
+        fresh_records(self.id(), Some(snapshot), term).map_err(Error::unavailable)
     }
 
     /// The records go in one batch, so a crash keeps all or none.
@@ -129,20 +197,30 @@ impl Engine {
 }
 
 impl Member {
-    /// After an error the machine may be ahead of the disk, and is loaded again.
-    async fn run(mut self, events: &mut mpsc::Receiver<Event>) -> Error {
+    /// Runs until its log is of no more use. After an error the machine may be ahead of the disk, and is loaded again.
+    async fn run(mut self, events: &mut mpsc::Receiver<Event>) -> Result<()> {
         let mut batch = Vec::new();
-        let error = loop {
-            if let Err(error) = self.step(batch.drain(..)).await {
-                break error;
+        let ended = loop {
+            let stepped = self.step(batch.drain(..)).await;
+            if stepped.is_err() || self.is_unseated() {
+                break stepped;
             }
             *self.engine.controller.member.lock() = Ok(());
             events.recv_many(&mut batch, MAX_EVENTS).await;
         };
         // Others may have been sent what could not be stored here.
-        let told = if self.engine.is_sole_controller() { error.clone() } else { not_leader().in_doubt() };
-        self.refuse_waiting(&told);
-        error
+        let told = ended.clone().err().filter(|_| self.engine.is_sole_controller());
+        self.refuse_waiting(&told.unwrap_or_else(|| not_leader().in_doubt()));
+        ended
+    }
+
+    /// Whether the node has left the group, even if it is on its way back in. The node's metadata says so, which
+    /// is at least as new as the machine's: Raft tells nothing to one that has left.
+    fn is_unseated(&self) -> bool {
+        let (id, applied) = (self.engine.id(), self.machine.metadata().version);
+        let starts_anew = |it: Transition| it.node == id && it.stage == Stage::CatchingUp && applied < it.since;
+        let is_out = |cluster: &Cluster| !cluster.has_member(id) || cluster.transition.is_some_and(starts_anew);
+        self.engine.metadata().cluster.as_ref().is_some_and(is_out)
     }
 
     fn refuse_waiting(&mut self, error: &Error) {
@@ -162,18 +240,17 @@ impl Member {
                 Event::Tick => self.machine.tick(),
                 Event::Message(message) if self.machine.step(&message) => {}
                 Event::Message(_) => return Err(fault("it lacks entries that it once had".into())),
-                // Once committed, it would stop every controller, at every start.
-                Event::Propose(_, proposal, answer) if serde_json::from_slice::<Proposal>(&proposal).is_err() => {
-                    drop(answer.send(Err(Error::Refused("a proposal is malformed".into()))))
-                }
-                Event::Propose(id, proposal, answer) => match self.machine.propose(proposal.into()) {
-                    true => self.proposals.entry(id).or_default().push(answer),
-                    false => drop(answer.send(Err(not_leader()))),
+                Event::Propose(id, proposal, answer) => match serde_json::from_slice::<Proposal>(&proposal) {
+                    Ok(parsed) if self.machine.propose(&parsed.command, proposal.to_vec()) => {
+                        self.proposals.entry(id).or_default().push(answer)
+                    }
+                    Ok(_) => drop(answer.send(Err(not_leader()))),
+                    // Once committed, it would stop every controller, at every start.
+                    Err(_) => drop(answer.send(Err(Error::Refused("a proposal is malformed".into())))),
                 },
                 Event::Read(answer) => readers.push(answer),
                 Event::Snapshot(answer) if self.machine.is_leader() => {
-                    let version = self.machine.metadata().version;
-                    drop(answer.send(self.machine.snapshot().map(|record| (version, record)).map_err(fault)))
+                    drop(answer.send(self.machine.snapshot().map_err(fault)))
                 }
                 Event::Snapshot(answer) => drop(answer.send(Err(not_leader()))),
                 Event::HandOver => self.machine.hand_over(|id| engine.metadata().is_alive(id)),
@@ -203,6 +280,7 @@ impl Member {
                 self.reads.remove(&number).into_iter().flatten().for_each(|answer| drop(answer.send(Ok(version))));
             }
         }
+        engine.install(self.machine.metadata().clone());
         let standing = self.machine.standing();
         *engine.controller.standing.lock() = Some(standing);
         standing.leader.into_iter().for_each(|leader| engine.note_leader(leader));
@@ -230,6 +308,7 @@ impl Member {
 impl Engine {
     pub(super) async fn run_ticks(self: Arc<Self>) {
         loop {
+            self.until_in_company().await;
             self.runtime.sleep(TICK).await;
             drop(self.tell_member(Event::Tick));
         }

@@ -16,6 +16,7 @@ const HANDOVER_WAIT: Micros = 2 * SECOND;
 impl Engine {
     /// Waits for the controllers, and learns their metadata. With no cluster yet, it makes one.
     pub async fn meet(self: &Arc<Self>) -> Result<()> {
+        self.controller.is_meeting.send_replace(true);
         self.unless_given_up(self.catch_up(FOREVER)).await?;
         if self.metadata().cluster.is_none() {
             let controllers = || self.options.controllers.clone().into_iter().collect();
@@ -23,9 +24,8 @@ impl Engine {
         }
         let metadata = self.metadata();
         let cluster = metadata.cluster.as_ref().ok_or_else(|| Error::unavailable("the cluster is not made"))?;
-        if cluster.controllers != self.controller_ids() {
-            let message = format!("the cluster's controllers are {:?}: check --controllers", cluster.controllers);
-            return Err(Error::Refused(message));
+        if !cluster.controllers.iter().eq(self.options.controllers.keys()) {
+            tracing::warn!(controllers = ?cluster.controllers, "--controllers does not list the cluster's controllers");
         }
         if let Some(log) = self.store.logs().iter().find(|log| log.id.topic > metadata.last_topic_id) {
             return Err(Error::damaged(
@@ -33,10 +33,7 @@ impl Engine {
                 format!("it does not know log {}", log.id),
             ));
         }
-        if self.store.identity.lock().cluster_id.replace(cluster.id).is_none() {
-            self.checkpoint().await?;
-        }
-        Ok(())
+        self.remember_cluster().await
     }
 
     /// After [`Self::meet`]: takes up this node's replicas, and settles the transactions of its last run.
@@ -74,6 +71,7 @@ impl Engine {
         }
         self.take_up_roles();
         self.spawn(self.clone().stay());
+        self.spawn(self.clone().keep_remembering());
         self.ask_all::<()>(Request::Resolve, HANDOVER_WAIT).await;
         Ok(())
     }

@@ -5,13 +5,19 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Counter, Nodes, Partition, Placement, Status, Topic};
+use super::{Change, Counter, Nodes, Partition, Placement, Status, Topic, Transition};
 use crate::{Epoch, Error, Incarnation, LogId, NodeId, Result, TopicId, TxnId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cluster {
     pub id: u64,
+    /// Those that vote. Sorted.
     pub controllers: Vec<NodeId>,
+    /// Those of them that have not voted ever since the founding.
+    #[serde(default)]
+    pub added: Vec<NodeId>,
+    #[serde(default)]
+    pub transition: Option<Transition>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,7 +50,8 @@ impl Metadata {
         let is_placed = |it: &Partition| {
             !it.replicas.is_empty() && it.replicas.iter().chain(&it.target).all(|id| self.nodes.contains_key(id))
         };
-        self.partitions().all(|(_, partition)| is_placed(partition))
+        self.cluster.as_ref().is_none_or(Cluster::is_sound)
+            && self.partitions().all(|(_, partition)| is_placed(partition))
     }
 
     /// Whether the topic was dropped, or never committed. An id that this metadata has not reached is neither.

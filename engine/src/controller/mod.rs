@@ -1,11 +1,11 @@
 //! The controllers keep the [`Metadata`] in a raft-rs group: nodes, topics, leaders and in-sync sets. No row passes
 //! through them. Their entries, votes and snapshots are rows of a log of their own, which gives them the checksums and
 //! recovery of any other. Nodes outside the group fetch the metadata when they hear of a newer one.
-//!
-//! It leaves out changing the set of controllers.
+//! Who is in the group is itself [part of the metadata](quorum).
 
 mod client;
 mod command;
+mod contacts;
 mod liveness;
 mod machine;
 mod member;
@@ -16,9 +16,11 @@ mod nodes;
 mod partition;
 mod placement;
 mod plan;
+mod quorum;
 mod stored;
 mod topic;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 
@@ -30,24 +32,31 @@ pub(crate) use command::{Command, InSyncChange};
 use liveness::Liveness;
 use machine::Standing;
 pub(crate) use member::Event;
-use member::not_leader;
+use member::{Account, not_leader};
 pub use metadata::{Cluster, Metadata};
 pub use moves::{DEFAULT_MOVE_RATE, MAX_ARRIVALS, Order};
 pub(crate) use nodes::Registration;
 pub use nodes::{Node, Nodes, Status};
 pub use partition::{Doubt, Partition};
 pub use placement::Placement;
+pub use quorum::{Stage, Transition};
 pub(crate) use stored::Stored;
 pub use topic::{
     Change, Cleanup, Counter, FIRST_DERIVED_NUMBER, MAX_PARTITIONS, Replication, Ties, Topic, TopicConfig,
 };
 
+use crate::log::Identity;
 use crate::{Engine, NodeId, Result, TopicId};
 
 /// A node's side of the controllers, whether or not it is one.
 pub(crate) struct Controller {
     /// Which controller to ask first.
     leader: AtomicU32,
+    is_sole: AtomicBool,
+    /// By node, the last address at which it was not found.
+    vain: Mutex<BTreeMap<NodeId, String>>,
+    /// No cluster is founded until the node sets out to meet one.
+    is_meeting: watch::Sender<bool>,
     /// When the last heartbeat that the leader answered was sent.
     answered_at: AtomicI64,
     /// The latest version of the metadata that this node has heard of.
@@ -66,10 +75,13 @@ pub(crate) struct Controller {
 }
 
 impl Controller {
-    pub fn new(first: NodeId) -> (Self, mpsc::Receiver<Event>) {
+    pub fn new(identity: &Identity) -> (Self, mpsc::Receiver<Event>) {
         let (events, receiver) = mpsc::channel(member::MAX_EVENTS);
         let controller = Self {
-            leader: first.into(),
+            leader: identity.last_controllers().first().copied().unwrap_or_default().into(),
+            is_sole: identity.is_sole_controller().into(),
+            vain: Default::default(),
+            is_meeting: Default::default(),
             answered_at: (i64::MIN / 2).into(),
             wanted: watch::Sender::new(0),
             rounds_begun: Default::default(),
@@ -87,23 +99,11 @@ impl Controller {
 
 impl Engine {
     pub(crate) fn start_controller(self: &Arc<Self>, events: mpsc::Receiver<Event>) {
-        if self.options.controllers.contains_key(&self.id()) {
-            self.spawn(self.clone().run_member(events));
-            self.spawn(self.clone().watch_nodes());
-        }
-        if !self.is_sole_controller() {
-            self.spawn(self.clone().run_ticks());
-            self.spawn(self.clone().send_heartbeats());
-            self.spawn(self.clone().fetch_metadata());
-        }
-    }
-
-    pub fn controller_ids(&self) -> Vec<NodeId> {
-        self.options.controllers.keys().copied().collect()
-    }
-
-    pub fn is_sole_controller(&self) -> bool {
-        !self.options.can_rebuild()
+        self.spawn(self.clone().run_member(events));
+        self.spawn(self.clone().watch_nodes());
+        self.spawn(self.clone().run_ticks());
+        self.spawn(self.clone().send_heartbeats());
+        self.spawn(self.clone().fetch_metadata());
     }
 
     pub fn leads_controllers(&self) -> bool {
@@ -111,9 +111,10 @@ impl Engine {
             && self.controller.standing.lock().is_some_and(|standing| standing.leader == Some(self.id()))
     }
 
-    pub(crate) fn standing(&self) -> Result<Standing> {
-        let standing = self.controller.standing.lock().ok_or_else(not_leader)?;
-        Ok(Standing { is_new: standing.is_new && self.cluster_id().is_none(), ..standing })
+    pub(crate) fn account(&self) -> Result<Account> {
+        let Standing { term, has_entries, .. } = self.controller.standing.lock().ok_or_else(not_leader)?;
+        let is_new = !has_entries && self.cluster_id().is_none();
+        Ok(Account { term, has_entries, founders: is_new.then(|| self.store.identity().controllers) })
     }
 
     pub(crate) fn tell_member(&self, event: Event) -> Result<()> {

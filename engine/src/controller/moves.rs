@@ -135,7 +135,7 @@ impl Metadata {
 
     fn drop_node(&mut self, id: NodeId) -> Result<()> {
         self.check_known(id)?;
-        if self.cluster.as_ref().is_some_and(|cluster| cluster.controllers.contains(&id)) {
+        if self.cluster.as_ref().is_some_and(|cluster| cluster.has_member(id)) {
             return Err(Error::Refused(format!("cannot drop node {id} because it is a controller")));
         }
         let held = || self.partitions().filter(|(_, it)| it.replicas.contains(&id) || it.target.contains(&id));

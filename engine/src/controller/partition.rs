@@ -99,7 +99,7 @@ impl Partition {
         self.doubts.insert(node, Doubt::New);
     }
 
-    fn remove(&mut self, nodes: &[NodeId]) {
+    pub(super) fn remove(&mut self, nodes: &[NodeId]) {
         self.replicas.retain(|node| !nodes.contains(node));
         self.in_sync.retain(|node| !nodes.contains(node));
         self.doubts.retain(|node, _| !nodes.contains(node));

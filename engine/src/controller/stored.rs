@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use protobuf::Message as _;
-use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
+use raft::eraftpb::{ConfState, Entry, EntryType, HardState, Snapshot};
 use raft::storage::MemStorage;
 use raft::{GetEntriesContext, RaftState, Storage};
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Metadata};
+use super::{Cluster, Command, Metadata};
 use crate::ids::MAX_COUNT;
 use crate::{Error, NodeId, Result};
 
@@ -28,7 +28,11 @@ pub(super) fn record(tag: u8, message: &dyn protobuf::Message) -> Vec<u8> {
     record
 }
 
-/// The body of a Raft entry. A retry has the same id, and takes effect once.
+pub(super) fn conf_state(cluster: &Cluster) -> ConfState {
+    ConfState::from((cluster.controllers.iter().map(|id| u64::from(*id)), cluster.learner().map(u64::from)))
+}
+
+/// The body of a Raft entry, or the context of one that may change the group. A retry has the same id, and takes effect once.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Proposal {
     pub id: u64,
@@ -51,10 +55,11 @@ impl Replicated {
     pub fn apply(&mut self, entry: &Entry) -> Result<Option<(u64, Result<u64>)>, Fault> {
         let metadata = Arc::make_mut(&mut self.metadata);
         metadata.version = entry.index;
-        if entry.data.is_empty() {
+        let body = if entry.get_entry_type() == EntryType::EntryNormal { &entry.data } else { &entry.context };
+        if body.is_empty() {
             return Ok(None);
         }
-        let Proposal { id, after, command } = serde_json::from_slice(&entry.data)?;
+        let Proposal { id, after, command } = serde_json::from_slice(body)?;
         if let Some((.., result)) = self.answers.iter().find(|(known, ..)| *known == id) {
             return Ok(Some((id, result.clone())));
         }
@@ -107,18 +112,22 @@ impl Stored {
     pub(super) fn at_snapshot(&self) -> Result<Replicated, Fault> {
         let state: Replicated =
             if self.snapshot.is_empty() { Replicated::default() } else { serde_json::from_slice(&self.snapshot.data)? };
-        let is_sound = state.metadata.version == self.snapshot.get_metadata().index && state.metadata.is_sound();
+        let about = self.snapshot.get_metadata();
+        let is_sound = state.metadata.version == about.index
+            && state.metadata.is_sound()
+            && state.metadata.cluster.as_ref().is_none_or(|cluster| conf_state(cluster) == *about.get_conf_state());
         if is_sound { Ok(state) } else { Err("a Raft snapshot contradicts itself".into()) }
     }
 
     /// raft-rs panics if it is started from records that do not agree.
     pub(super) fn check(&self) -> Result<(), Fault> {
         let RaftState { hard_state, conf_state } = self.initial_state()?;
-        let (voters, last) = (&conf_state.voters, self.last_index()?);
+        let (voters, learner, last) = (&conf_state.voters, conf_state.learners.first().copied(), self.last_index()?);
         let is_sound = (self.first_index()? - 1..=last).contains(&hard_state.commit)
             && (self.term(last)?..MAX_COUNT).contains(&hard_state.term)
             && voters.is_sorted_by(|a, b| 0 < *a && a < b)
-            && conf_state == ConfState::from((voters.clone(), vec![]));
+            && learner.is_none_or(|id| id != 0 && !voters.contains(&id))
+            && conf_state == ConfState::from((voters.clone(), learner));
         if is_sound { Ok(()) } else { Err("the Raft records contradict each other".into()) }
     }
 
@@ -176,7 +185,7 @@ mod tests {
     fn start(record: &[u8]) -> Result<Machine, Fault> {
         let mut stored = Stored::new(&[1]);
         stored.replay(record)?;
-        Machine::new(1, &[1], stored)
+        Machine::new(1, stored)
     }
 
     #[test]

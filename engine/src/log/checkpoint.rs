@@ -1,7 +1,7 @@
 //! The checkpoint: the published state of every log, at a moment before which all their files are synced. Its
 //! file is also what marks a directory as Millrace's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,11 @@ pub struct Identity {
     pub node_id: NodeId,
     /// Set when the node first meets its cluster.
     pub cluster_id: Option<u64>,
+    /// Those that it was given until it met its cluster. A Raft log that starts with no snapshot starts with them.
     pub controllers: Vec<NodeId>,
+    /// The controllers that it last knew of.
+    #[serde(default)]
+    pub last_addresses: BTreeMap<NodeId, String>,
     /// Drawn when the directory is made.
     pub disk_id: u64,
     /// A number is drawn at each opening. These are the ones since the node last joined, that one included, so a
@@ -52,6 +56,20 @@ pub struct Identity {
     pub is_clean: bool,
     /// Logs that recovery gave up. They stay here until the controller knows.
     pub lost: BTreeSet<LogId>,
+}
+
+impl Identity {
+    pub fn last_controllers(&self) -> Vec<NodeId> {
+        if self.last_addresses.is_empty() {
+            self.controllers.clone()
+        } else {
+            self.last_addresses.keys().copied().collect()
+        }
+    }
+
+    pub(crate) fn is_sole_controller(&self) -> bool {
+        self.last_controllers() == [self.node_id]
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -64,8 +64,11 @@ impl Store {
         if !has_checkpoint {
             make(&files)?;
         }
+        let can_rebuild = |files: &Files| {
+            options.can_rebuild() && !Checkpoint::read(files).is_ok_and(|old| old.identity.is_sole_controller())
+        };
         let (old, (mut new, tails)) = match recover_directory(&files, options) {
-            Err(error) if error.is_loss() && options.can_rebuild() && !error.to_string().contains(UNKNOWN_VERSION) => {
+            Err(error) if error.is_loss() && can_rebuild(&files) && !error.to_string().contains(UNKNOWN_VERSION) => {
                 tracing::error!(%error, "this node will copy all its data from the others");
                 // Until the new checkpoint is in place, the next start comes this way too.
                 files.disk.remove(&files.layout.journal(0)).at(root)?;
@@ -123,15 +126,20 @@ type Recovered = (Checkpoint, BTreeMap<LogId, Tail>);
 
 fn recover_directory(files: &Files, options: &Options) -> Result<(Identity, Recovered)> {
     let (old, root) = (Checkpoint::read(files)?, &options.directory);
-    let (Identity { node_id, controllers, .. }, name) = (&old.identity, root.display());
+    let (Identity { node_id, cluster_id, .. }, name) = (&old.identity, root.display());
     if *node_id != options.node_id {
         return Err(Error::Refused(format!("{name} belongs to node {node_id}, not node {}", options.node_id)));
     }
-    // Until it has met a cluster, a node that was given the wrong controllers has nothing to lose.
-    let has_data = old.identity.cluster_id.is_some() || !old.logs.is_empty();
-    if has_data && !controllers.iter().eq(options.controllers.keys()) {
-        let message = format!("{name} belongs to a cluster whose controllers are {controllers:?}: check --controllers");
-        return Err(Error::Refused(message));
+    let controllers = old.identity.last_controllers();
+    let misplaced = || {
+        Error::Refused(format!(
+            "{name} belongs to a cluster whose controllers are {controllers:?}: check --controllers"
+        ))
+    };
+    // A cluster of one asks no other node, so nothing else would tell it that it was meant to join some.
+    let is_alone = controllers == [*node_id] && old.identity.controllers == controllers;
+    if cluster_id.is_some() && is_alone && !options.controllers.contains_key(node_id) {
+        return Err(misplaced());
     }
     if old.lap == 0 {
         files.disk.create_dir(&files.layout.logs()).at(root)?;
@@ -139,8 +147,15 @@ fn recover_directory(files: &Files, options: &Options) -> Result<(Identity, Reco
     }
     // A process that was killed may have left its checkpoint renamed but not durable.
     files.sync_dir(root)?;
-    let recovered = files.with_reserve(|| recover(files, &old, options))?;
-    Ok((old.identity, recovered))
+    let (mut new, tails) = files.with_reserve(|| recover(files, &old, options))?;
+    // Until it has met a cluster or begun to found one, a node that was given the wrong controllers has nothing to lose.
+    if cluster_id.is_none() && !controllers.iter().eq(options.controllers.keys()) {
+        if !tails.is_empty() {
+            return Err(misplaced());
+        }
+        new.identity.controllers = options.controllers.keys().copied().collect();
+    }
+    Ok((old.identity, (new, tails)))
 }
 
 /// Each log as the checkpoint has it, with how far it is known to be flushed.
@@ -175,7 +190,7 @@ fn recover(files: &Files, old: &Checkpoint, options: &Options) -> Result<Recover
     old.dropped.iter().try_for_each(|id| files.remove_log(*id, false))?;
     for (id, tail) in &mut tails {
         match read_on(files, *id, tail) {
-            Err(error) if error.is_loss() && options.can_rebuild() => {
+            Err(error) if error.is_loss() && !old.identity.is_sole_controller() => {
                 tracing::error!(log = %id, %error, "this node gives up a replica");
                 lost.insert(*id);
             }
@@ -189,9 +204,8 @@ fn recover(files: &Files, old: &Checkpoint, options: &Options) -> Result<Recover
     files.sync_dir(&files.layout.logs())?;
     tails.retain(|_, tail| tail.written.active.is_some());
     let runs = [&old.identity.runs[..], &[options.runtime.random()]].concat();
-    let controllers = options.controllers.keys().copied().collect();
     let new = Checkpoint {
-        identity: Identity { runs, controllers, is_clean: false, lost, ..old.identity.clone() },
+        identity: Identity { runs, is_clean: false, lost, ..old.identity.clone() },
         // The new lap is one that no frame, whole or torn, has carried.
         lap: old.lap + 2,
         sequence,

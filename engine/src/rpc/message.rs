@@ -30,9 +30,9 @@ pub(super) struct Envelope<T> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     Raft(Bytes),
-    /// Gives a controller's `Standing`.
+    /// Gives the node's `Account` of its Raft log.
     Standing,
-    /// Gives the Raft leader's version, and a snapshot at it.
+    /// Gives a snapshot of all that the Raft leader has applied.
     Snapshot,
     /// A proposal's id and JSON. Gives its result.
     Propose(u64, Bytes),

@@ -57,11 +57,6 @@ impl Engine {
         Envelope { cluster_id: self.cluster_id(), from: self.id(), version: self.metadata_version(), body }
     }
 
-    fn address_of(&self, node: NodeId) -> Option<String> {
-        let configured = self.options.controllers.get(&node).cloned();
-        configured.or_else(|| self.metadata().nodes.get(&node).map(|node| node.address.clone()))
-    }
-
     /// Sends at once. [`Request`] says what `T` is for each.
     pub(crate) fn call<T: DeserializeOwned>(
         self: &Arc<Self>,
@@ -81,7 +76,10 @@ impl Engine {
             if matches!(request, Request::Extension(_)) { FOREVER } else { CALL_WAIT + bytes.len() as Micros / 10 };
         let answer = self.options.network.call(&address, request.lane(), bytes);
         Box::pin(async move {
-            let unreachable = |cause: &str| Error::unavailable(format!("node {node} cannot be reached: {cause}"));
+            let unreachable = |cause: &str| {
+                engine.note_vain_call(node, &address);
+                Error::unavailable(format!("node {node} cannot be reached: {cause}"))
+            };
             let bytes = match engine.runtime.within(wait, answer).await {
                 Some(Ok(bytes)) => bytes,
                 Some(Err(Failure::NotSent(cause))) => return Err(unreachable(&cause)),
@@ -94,7 +92,8 @@ impl Engine {
                 return Err(unreachable("another cluster answers at its address"));
             }
             if answer.from != node {
-                return Err(unreachable(&format!("node {} answers at its address", answer.from)));
+                let error = unreachable(&format!("node {} answers at its address", answer.from));
+                return Err(if is_refusal(&bytes) { error } else { error.in_doubt() });
             }
             if engine.want(answer.version) && is_ordered && answer.body.is_ok() {
                 engine.reach(answer.version).await.map_err(Error::in_doubt)?;

@@ -41,6 +41,9 @@ impl Engine {
             Ok(request) if self.foreign_cluster(&request).is_some() => {
                 now::<()>(Err(Error::Refused("this node is of another cluster".into())))
             }
+            Ok(request) if self.is_mistaken_for_member(request.from, request.cluster_id) => {
+                now::<()>(Err(Error::unavailable(format!("node {} has not met its cluster", self.id()))))
+            }
             Ok(Envelope { from, version, body, .. }) if self.want(version) && body.orders_receiver() => {
                 let engine = self.clone();
                 Box::pin(async move {
@@ -60,7 +63,7 @@ impl Engine {
         let (engine, starting) = (self.clone(), || Error::unavailable(format!("node {} is starting", self.id())));
         match request {
             Request::Raft(message) => now(self.tell_member(Event::Message(message))),
-            Request::Standing => now(self.standing()),
+            Request::Standing => now(self.account()),
             Request::Snapshot => later(self.ask_member(Event::Snapshot)),
             Request::Propose(id, proposal) => {
                 later(self.ask_member(move |answer| Event::Propose(id, proposal, answer)))

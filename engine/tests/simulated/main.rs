@@ -1,6 +1,7 @@
 //! The engine on simulated machines: their disks, network, clocks and scheduling all follow from a seed.
 
 mod backpressure;
+mod controllers;
 mod damage;
 mod failover;
 mod groups;

@@ -18,6 +18,7 @@ pub enum ClusterCommand {
 pub enum NodeAction {
     Drain(Vec<TopicOption>),
     Resume,
+    Set(Vec<TopicOption>),
 }
 
 impl ClusterCommand {
@@ -52,8 +53,9 @@ impl Parser<'_> {
     }
 
     fn node_action(&mut self) -> Result<NodeAction> {
-        match self.eat_any(&["drain", "resume"]).ok_or_else(|| self.unexpected())? {
+        match self.eat_any(&["drain", "set", "resume"]).ok_or_else(|| self.unexpected())? {
             "drain" => self.move_options().map(NodeAction::Drain),
+            "set" => self.topic_options(true).map(NodeAction::Set),
             _ => Ok(NodeAction::Resume),
         }
     }

@@ -77,3 +77,17 @@ impl History {
         Ok(())
     }
 }
+
+impl History {
+    /// For a node that is about to found a cluster alone. It may be the wiped founder of one that has grown since, and
+    /// nothing but the store can tell it so.
+    pub async fn check_unclaimed(&self) -> Result<()> {
+        if self.is_enabled && self.store.list(Some(&Path::from(DIRECTORY))).try_next().await.sql()?.is_some() {
+            return Err(SqlState::IO_ERROR.error(
+                "the --history store holds another cluster's history, so this node founds none. To join that cluster, \
+                 name its other nodes in --controllers. If it is gone for good, run `millrace restore`",
+            ));
+        }
+        Ok(())
+    }
+}

@@ -26,6 +26,16 @@ fn rate(given: &[TopicOption]) -> Result<Option<u64>> {
     })
 }
 
+fn is_controller(given: &[TopicOption]) -> Result<bool> {
+    options::check_distinct(given)?;
+    if let Some((name, _)) = given.iter().find(|(name, _)| name != "controller") {
+        return Err(options::unrecognized(name));
+    }
+    let value = given.first().and_then(|(_, value)| value.as_deref());
+    let flag = options::parsed("controller", value, "true or false", options::parse_bool)?;
+    flag.ok_or_else(|| SqlState::INVALID_PARAMETER_VALUE.error("controller must be set to true or false"))
+}
+
 fn check_exists(env: &Env, node: NodeId) -> Result<()> {
     match env.database.engine.metadata().nodes.contains_key(&node) {
         true => Ok(()),
@@ -55,6 +65,12 @@ async fn run(env: &Env, command: &ClusterCommand) -> Result<()> {
             match action {
                 NodeAction::Drain(given) => {
                     order(Order::Drain { node, rate: rate(given)? }, "Add a node first, or lower replicas.").await
+                }
+                NodeAction::Set(given) => {
+                    let set = engine.set_controller(node, is_controller(given)?, patience).await;
+                    set.or_else(|error| {
+                        refusal(error, "sys.controllers lists the controllers, and the change under way.")
+                    })
                 }
                 NodeAction::Resume => order(Order::Resume(node), "sys.nodes lists the nodes.").await,
             }

@@ -1,6 +1,7 @@
 //! The rows of the `sys` schema's views, as far as the role may see them. `pg_catalog` declares their columns.
 
 mod cluster;
+mod controllers;
 mod groups;
 mod moves;
 
@@ -36,6 +37,7 @@ pub async fn rows(view: &str, env: &Env) -> Result<Vec<Row>> {
             catalog.topics().filter(|topic| catalog.sees(topic)).map(|topic| topic_row(&catalog, topic)).collect()
         }
         "nodes" => cluster::nodes(&catalog.committed.metadata),
+        "controllers" => controllers::rows(&catalog.committed.metadata),
         "moves" => Box::pin(moves::rows(env, &catalog)).await,
         "transactions" => {
             engine.open_transactions().await.iter().filter_map(|open| cluster::transaction(&catalog, open)).collect()

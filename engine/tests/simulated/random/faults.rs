@@ -144,9 +144,11 @@ impl Run {
         ];
         let mix: Vec<Fault> = (0..2 + executor.below(8)).map(|_| all[executor.below(all.len())]).collect();
         let reshaping = [0.0, 0.5, 1.0][executor.below(3)];
+        let movable = self.movable_controllers(mix.contains(&Wipe) || mix.contains(&FlipBit));
         for _ in 0..FAULTS {
+            self.change_controllers(&movable);
             if executor.chance(reshaping) {
-                self.reshape();
+                self.reshape(&movable);
                 world.sleep(executor.some_time(2 * SECOND)).await;
             }
             let nodes = world.nodes();

@@ -5,6 +5,7 @@
 
 mod bank;
 mod clients;
+mod controllers;
 mod faults;
 mod history;
 mod members;
@@ -141,6 +142,7 @@ fn run_seed(seed: u64) -> (usize, usize, u64, usize, Micros) {
         run.scrap_brokers().await;
         run.check_progress().await;
         run.check_moves().await;
+        run.count_changed_controllers();
         let compactions = run.check_replicas().await;
         let model = run.model.lock();
         (model.acknowledged(), model.reads, compactions, run.group.effects(), run.world.executor.now())
@@ -179,6 +181,7 @@ fn random_faults_lose_nothing_and_end() {
          {effects} effects committed, and {} replicas moved",
         operator::MOVED.load(Ordering::Relaxed)
     );
+    println!("{} runs ended with other controllers", controllers::CHANGED.load(Ordering::Relaxed));
     assert_eq!(failed.into_inner(), [0u64; 0], "these seeds failed");
 }
 

@@ -33,7 +33,8 @@ impl Run {
         self.mend(node);
     }
 
-    pub(super) fn reshape(self: &Arc<Self>) {
+    /// It drops no node that is `movable`, and so may be a controller.
+    pub(super) fn reshape(self: &Arc<Self>, movable: &[NodeId]) {
         let (world, executor, nodes) = (&self.world, &self.world.executor, self.world.nodes());
         let (metadata, node) = (world.metadata(), nodes[executor.below(nodes.len())]);
         let rate = [None, Some(30_000), Some(100_000)][executor.below(3)];
@@ -44,7 +45,7 @@ impl Run {
         let event = match (executor.below(12), drained) {
             (0..2, _) if nodes.len() < MAX_NODES as usize => return self.add_broker(),
             (0..5, _) => Event::Order(Order::Rebalance { rate }),
-            (5..7, Some(node)) if node > world.controllers && executor.chance(0.6) => {
+            (5..7, Some(node)) if node > world.controllers && !movable.contains(&node) && executor.chance(0.6) => {
                 self.operator.lock().doomed.insert(node);
                 Event::Order(Order::Drop(node))
             }

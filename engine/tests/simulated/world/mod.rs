@@ -29,6 +29,8 @@ pub struct Running {
 struct Machine {
     disk: SimDisk,
     running: Option<Running>,
+    /// What it is given at its next start, if not the founders.
+    controllers: Option<Vec<NodeId>>,
 }
 
 pub struct World {
@@ -58,6 +60,8 @@ fn address(node: NodeId) -> String {
 
 impl World {
     pub fn options(&self, node: NodeId, disk: &SimDisk, process: &Arc<Process>) -> Options {
+        let given = self.machines.lock().get(&node).and_then(|machine| machine.controllers.clone());
+        let controllers = given.unwrap_or_else(|| (1..=self.controllers).collect());
         Options {
             disk: Arc::new(disk.clone()),
             network: Arc::new(Port(self.wires.clone(), node)),
@@ -66,9 +70,13 @@ impl World {
             node_id: node,
             address: address(node),
             zone: Some(format!("zone-{}", node % 3)),
-            controllers: (1..=self.controllers).map(|id| (id, address(id))).collect(),
+            controllers: controllers.into_iter().map(|id| (id, address(id))).collect(),
             entries_per_snapshot: 16,
         }
+    }
+
+    pub fn give_controllers(&self, node: NodeId, controllers: &[NodeId]) {
+        self.machines.lock().entry(node).or_default().controllers = Some(controllers.to_vec());
     }
 
     pub async fn sleep(&self, length: Micros) {
@@ -184,12 +192,13 @@ impl World {
         self.metadata().partition(log).unwrap().clone()
     }
 
-    /// Whether every node has joined, every replica is in sync and in place, and every controller has a Raft log.
+    /// Whether every node has joined, every replica is in sync and in place, and the controllers are too, with Raft logs.
     pub fn is_whole(&self) -> bool {
         let (metadata, raft) = (self.metadata(), directory().join(format!("logs/{}", LogId::RAFT)));
         let mut partitions = metadata.placements.values().flat_map(|placement| &placement.partitions);
+        let has_log = |node: &NodeId| self.disk(*node).list(&raft).is_ok_and(|files| !files.is_empty());
         self.nodes().into_iter().all(|node| self.running(node).is_some_and(|running| running.engine.is_informed()))
-            && (1..=self.controllers).all(|node| self.disk(node).list(&raft).is_ok_and(|files| !files.is_empty()))
+            && metadata.cluster.as_ref().is_some_and(|it| it.transition.is_none() && it.controllers.iter().all(has_log))
             && metadata.moves().next().is_none()
             && partitions.all(|partition| partition.replicas.iter().all(|node| partition.is_trusted(*node)))
     }
