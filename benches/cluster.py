@@ -1,4 +1,4 @@
-"""Three replicas: the rate and latency of small writes, the cost of a row, and how long writes stop when a node does."""
+"""Three replicas: small writes, the cost of a row, and how long writes stop when a node does."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""Many idle partitions on three nodes, each of which has a replica of every one: their cost, a restart and a failover."""
+"""Many idle partitions on three nodes, each with a replica of every one: their cost, a restart and a failover."""
 
 import os
 import signal
