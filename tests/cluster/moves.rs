@@ -111,17 +111,19 @@ async fn a_slow_move_shows_its_progress_and_a_dead_broker_is_drained() {
 
     text(&admin, "ALTER TOPIC t SET (replicas = 4)").await;
     eventually(&other, "SELECT cardinality(in_sync), min_in_sync FROM sys.partitions, sys.topics", "4 3").await;
-    text(&admin, "ALTER NODE 4 RESUME").await;
     text(&admin, "ALTER TOPIC t SET (replicas = 3)").await;
     text(&admin, "ALTER NODE 1 DRAIN").await;
     eventually(&other, MOVES, "0").await;
     assert_eq!(text(&other, &hosted(4)).await, "1");
 
+    let session = broker.connect().await;
+    text(&session, "CREATE TEMP TABLE scratch (a int)").await;
     broker.stop(Signal::KILL);
     text(&admin, "ALTER NODE 1 RESUME").await;
     text(&admin, "ALTER NODE 4 DRAIN").await;
     eventually(&other, MOVES, "0").await;
     text(&admin, "DROP NODE 4").await;
+    eventually(&other, "SELECT count(*) FROM sys.topics", "1").await;
     text(&admin, "ALTER TOPIC t SET (replicas = 1)").await;
     eventually(&other, "SELECT cardinality(p.replicas), min_in_sync FROM sys.partitions p, sys.topics", "1 1").await;
     assert_eq!(text(&other, "SELECT count(*), sum(length(pad)) FROM t").await, "20 1000000");

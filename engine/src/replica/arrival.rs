@@ -24,6 +24,10 @@ use crate::rpc::Request;
 use crate::{Engine, Error, LogId, MILLISECOND, Micros, NodeId, Position, Result, SECOND};
 
 const MIN_COPY_BYTES: usize = 4 << 10;
+/// A copy fails while this much is still free, so that the replicas which are here go on taking rows.
+const ROOM_BYTES: u64 = 32 << 20;
+/// After an error that a moment will not mend.
+const RETRY_AFTER: Micros = 5 * SECOND;
 /// How old the state that is being copied may get.
 const LOOK_INTERVAL: Micros = SECOND;
 /// The longest sleep, after which a new rate or the end of the move is noticed.
@@ -38,11 +42,13 @@ pub enum ArrivalStage {
     Copied,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Arrival {
     pub stage: ArrivalStage,
     pub copied_bytes: u64,
     pub total_bytes: u64,
+    /// Why the last try failed, until the next begins.
+    pub failure: Option<String>,
 }
 
 /// Its locks are taken inside a log's.
@@ -69,7 +75,7 @@ impl Arrivals {
     }
 
     pub fn list(&self) -> Vec<(LogId, Arrival)> {
-        self.logs.lock().iter().map(|(log, arrival)| (*log, *arrival)).collect()
+        self.logs.lock().iter().map(|(log, arrival)| (*log, arrival.clone())).collect()
     }
 
     /// Fails if the move has been called off, or begun again.
@@ -140,21 +146,23 @@ impl Engine {
     }
 
     pub(super) async fn run_arrivals(self: Arc<Self>) {
-        let (mut throttle, mut last, mut warned_at) = (Throttle::default(), None, Micros::MIN / 2);
+        let (mut throttle, mut last) = (Throttle::default(), None);
         loop {
             last = self.arrivals.next_after(last);
             let Some(id) = last else {
                 self.arrivals.added.notified().await;
                 continue;
             };
-            if let Err(error) = self.arrive(id, &mut throttle).await.map_err(Error::before_decision) {
-                let (metadata, now) = (self.metadata(), self.runtime.steady());
-                if !matches!(error, Error::Unavailable(_) | Error::TopicDropped) && now - warned_at > 10 * SECOND {
+            match self.arrive(id, &mut throttle).await.map_err(Error::before_decision) {
+                Ok(()) => {}
+                Err(Error::Unavailable(_) | Error::TopicDropped) => self.runtime.sleep(PAUSE).await,
+                Err(error) => {
+                    let (metadata, failure) = (self.metadata(), Some(format!("node {}: {error}", self.id())));
                     let (topic, partition) = (metadata.topic_of(id), id.partition);
                     tracing::warn!(topic, partition, %error, retrying = true, "could not copy a replica to this node");
-                    warned_at = now;
+                    drop(self.arrivals.update(id, ArrivalStage::Waiting, |arrival| arrival.failure = failure));
+                    self.runtime.sleep(RETRY_AFTER).await;
                 }
-                self.runtime.sleep(PAUSE).await;
             }
             throttle.owed = throttle.owed.max(0);
         }
@@ -170,7 +178,9 @@ impl Engine {
                 return Err(Error::unavailable("its old files are still being removed"));
             }
             let is_empty = tail.written.active.is_none() && state.active.is_none();
-            self.arrivals.update(id, ArrivalStage::Waiting, |arrival| arrival.stage = ArrivalStage::Copying)?;
+            self.arrivals.update(id, ArrivalStage::Waiting, |arrival| {
+                (arrival.stage, arrival.failure) = (ArrivalStage::Copying, None)
+            })?;
             if is_empty {
                 self.arrivals.end(id);
                 return Ok(());
@@ -266,6 +276,9 @@ impl Engine {
         // One sync of all the segments at the end would hold the journal's syncs up behind it.
         let is_whole = byte + bytes == size && copy.state.active.as_ref().is_some_and(|active| active.base != base);
         let write = move || {
+            if byte == 0 || byte / (ROOM_BYTES / 2) != (byte + bytes) / (ROOM_BYTES / 2) {
+                engine.store.files.check_room(ROOM_BYTES)?;
+            }
             engine.store.write_copy(id, base, byte, &entries)?;
             if is_whole { engine.store.files.sync_segment(id, base) } else { Ok(()) }
         };

@@ -16,10 +16,16 @@ impl Engine {
         let is_member = new.nodes.get(&self.id()).is_some_and(|node| node.run == Some(self.run));
         let before = old.filter(|old| old.nodes == new.nodes);
         for (&topic, placement) in &new.placements {
-            if before.and_then(|old| old.placements.get(&topic)).is_some_and(|old| Arc::ptr_eq(old, placement)) {
+            let old =
+                before.and_then(|old| old.placements.get(&topic)).filter(|old| old.settings == placement.settings);
+            if old.is_some_and(|old| Arc::ptr_eq(old, placement)) {
                 continue;
             }
             for (partition, placed) in (0..).zip(&placement.partitions) {
+                // Moves change a few partitions of a large topic at a time.
+                if old.and_then(|old| old.partitions.get(partition as usize)) == Some(placed) {
+                    continue;
+                }
                 let id = LogId { topic, partition };
                 if is_member && placed.replicas.contains(&self.id()) {
                     self.departures.cancel(id);

@@ -74,7 +74,7 @@ fn a_copy_takes_as_long_as_its_rate_says_and_shows_its_progress() {
         let began = world.executor.now();
         drain(&world, 1, Some(20_000)).await;
         world.sleep(5 * SECOND).await;
-        let arrival = world.engine(3).arrivals().await[&4][&log];
+        let arrival = world.engine(3).arrivals().await[&4][&log].clone();
         assert!((40..60).contains(&(100 * arrival.copied_bytes / arrival.total_bytes)), "{arrival:?}");
         assert_eq!(world.partition(log).in_sync, [1, 2, 3]);
         until_moved(&world).await;
@@ -96,6 +96,21 @@ fn a_new_rate_holds_for_the_copy_under_way() {
         drain(&world, 1, None).await;
         world.sleep(SECOND).await;
         assert_eq!(world.metadata().moves().count(), 0);
+    });
+}
+
+#[test]
+fn a_copy_that_would_fill_the_disk_waits_and_says_why() {
+    simulate(0, 3, async |world| {
+        let log = filled(&world, replicated(1, 3)).await;
+        world.disk(4).set_free_bytes(Some(2 << 20));
+        drain(&world, 1, None).await;
+        world.sleep(2 * SECOND).await;
+        let failure = world.engine(3).arrivals().await[&4][&log].failure.clone().unwrap();
+        assert!(failure.starts_with("node 4: the disk is full"), "{failure}");
+        assert!(world.engine(4).check_space().is_ok() && files_of(&world.disk(4), log).is_empty());
+        world.disk(4).set_free_bytes(None);
+        until_moved(&world).await;
     });
 }
 

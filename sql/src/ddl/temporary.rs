@@ -1,6 +1,7 @@
 //! Temporary relations. They are stored like any others, in a namespace that only one session can see.
 //!
 //! A node drops each of its namespaces whose session is gone, so one sweep serves after a disconnect and after a crash.
+//! Those of a node that was dropped fall to the controllers' leader.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -51,8 +52,13 @@ impl Temporaries {
     }
 
     async fn sweep(database: &Arc<Database>) -> Result<()> {
-        let (env, own) = (Env::of_node(database, "UTC")?, Some(Space::Temporary(database.engine.id())));
-        let mut ended = Vec::from_iter(env.catalog.entries().filter(|entry| entry.schema.space == own).cloned());
+        let (env, engine) = (Env::of_node(database, "UTC")?, &database.engine);
+        let dropped = &env.catalog.committed.metadata.dropped;
+        let is_ours = |space: &Option<Space>| {
+            matches!(space, Some(Space::Temporary(node))
+                if *node == engine.id() || dropped.contains(node) && engine.leads_controllers())
+        };
+        let mut ended = Vec::from_iter(env.catalog.entries().filter(|entry| is_ours(&entry.schema.space)).cloned());
         ended.retain(|entry| !database.temporaries.in_use.lock().contains(entry.name.as_str()));
         if ended.is_empty() {
             return Ok(());

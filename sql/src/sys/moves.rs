@@ -12,7 +12,7 @@ use crate::metrics::topic_label;
 use crate::query::Env;
 
 /// A move's state, and what holds it up if that takes more than time.
-fn state(metadata: &Metadata, partition: &Partition, arrivals: &[Arrival]) -> (&'static str, Option<String>) {
+fn state(metadata: &Metadata, partition: &Partition, arrivals: &[&Arrival]) -> (&'static str, Option<String>) {
     let awaited = |node: &&NodeId| !partition.has_arrived(**node);
     let is_down = |node: &&NodeId| !metadata.is_alive(**node);
     let down = match partition.target.iter().find(awaited) {
@@ -20,11 +20,13 @@ fn state(metadata: &Metadata, partition: &Partition, arrivals: &[Arrival]) -> (&
         None => partition.target.iter().find(is_down),
     };
     let is_at = |stage| arrivals.iter().any(|arrival| arrival.stage == stage);
+    let failure = arrivals.iter().find_map(|arrival| arrival.failure.clone());
     let is_unplaced = partition.target.iter().any(|node| !partition.replicas.contains(node));
     match down {
         _ if partition.leader.is_none() => ("blocked", text("the partition has no leader")),
         _ if is_at(ArrivalStage::Copying) => ("copying", None),
         Some(node) => ("blocked", text(format!("node {node} is down"))),
+        None if failure.is_some() => ("blocked", failure),
         None if is_unplaced || is_at(ArrivalStage::Waiting) => ("queued", None),
         None => ("catching up", None),
     }
@@ -37,9 +39,9 @@ pub async fn rows(env: &Env, catalog: &Catalog) -> Vec<Row> {
     let row = |(log, partition): (LogId, &Partition)| {
         let topic = catalog.get(log.topic).filter(|topic| topic.is_relation());
         topic.map_or(catalog.monitors(), |topic| catalog.sees(topic)).then_some(())?;
-        let arrivals = Vec::from_iter(partition.target.iter().filter_map(|node| copies.get(node)?.get(&log).copied()));
+        let arrivals = Vec::from_iter(partition.target.iter().filter_map(|node| copies.get(node)?.get(&log)));
         let (state, blocked_by) = state(metadata, partition, &arrivals);
-        let begun = arrivals.iter().filter(|arrival| arrival.stage != ArrivalStage::Waiting);
+        let begun = arrivals.iter().copied().filter(|arrival| arrival.stage != ArrivalStage::Waiting);
         let sum = |bytes: fn(&Arrival) -> u64| begun.clone().map(bytes).reduce(u64::saturating_add).and_then(text);
         Some(vec![
             text(topic_label(catalog, log.topic)),

@@ -11,6 +11,12 @@ import { Listing, figure } from '../tables.js';
 const PLACES =
   'SELECT leader, replicas::text, in_sync::text, count(*) AS partitions FROM sys.partitions GROUP BY 1, 2, 3';
 
+/** @param {Row} node */
+function role(node) {
+  const name = node.is_controller === 't' ? 'controller' : 'broker';
+  return node.draining === 't' ? `${name}, draining` : name;
+}
+
 /** @type {import('../tables.js').Field<Row>[]} */
 const FIELDS = [
   { name: 'Node', key: (node) => Number(node.node_id), cell: (node) => node.node_id },
@@ -19,7 +25,7 @@ const FIELDS = [
     key: (node) => node.alive,
     cell: (node) => (node.alive === 't' ? badge('good', 'alive') : badge('bad', 'down')),
   },
-  { name: 'Role', cell: (node) => (node.is_controller === 't' ? 'controller' : 'broker') },
+  { name: 'Role', cell: role },
   { name: 'Peer address', cell: (node) => node.address },
   { name: 'Zone', key: (node) => node.zone ?? '', cell: (node) => node.zone ?? h('span', { class: 'null' }, 'none') },
   figure('Leads', (node) => node.leads),
