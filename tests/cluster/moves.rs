@@ -29,9 +29,10 @@ async fn a_broker_takes_over_all_that_a_node_had_under_load_and_is_then_dropped(
         CREATE TABLE seen (n int PRIMARY KEY) WITH (partitions = 2); CREATE SEQUENCE ids;
         CREATE CONSUMER GROUP g ON t; CREATE SINK copier FROM t AS INSERT INTO seen SELECT n FROM t";
     text(&admin, setup).await;
-    let fill = "INSERT INTO t (_partition, n) SELECT g % 8, g FROM generate_series(1, 1000) g";
-    text(&admin, &format!("SET producer = 'p'; {}; RESET producer", fill.replace("n) SELECT", "n) SEQUENCE 0 SELECT")))
-        .await;
+    text(&admin, "SET producer = 'p'").await;
+    text(&admin, "INSERT INTO t (_partition, n) SEQUENCE 0 SELECT g % 8, g FROM generate_series(1, 1000) g").await;
+    text(&admin, "RESET producer").await;
+    let sequence = text(&admin, "SELECT next_sequence FROM sys.producers").await;
     text(&admin, "CHECKPOINT").await;
     text(&member, "BEGIN; DECLARE c CURSOR FOR SELECT n FROM t AT GROUP g; FETCH 10 FROM c; ACK c; COMMIT").await;
     let is_over = Arc::new(AtomicBool::new(false));
@@ -90,7 +91,7 @@ async fn a_broker_takes_over_all_that_a_node_had_under_load_and_is_then_dropped(
     eventually(&admin, "SELECT count(*), sum(n) FROM seen", &whole).await;
     let lag = text(&admin, "SELECT sum(lag) FROM sys.consumer_lag WHERE group_name = 'g'").await;
     assert_eq!(lag, (last - 10).to_string());
-    assert_eq!(text(&admin, "SELECT next_sequence FROM sys.producers").await, "1");
+    assert_eq!(text(&admin, "SELECT next_sequence FROM sys.producers").await, sequence);
 }
 
 #[tokio::test]
