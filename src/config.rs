@@ -19,7 +19,7 @@ pub use security::{Security, server_name};
 use crate::Fatal;
 use crate::wire::PIDS_PER_NODE;
 
-const MAX_NODE_ID: NodeId = 2000;
+pub const MAX_NODE_ID: NodeId = 2000;
 const PREFIX: &str = "MILLRACE_";
 
 #[derive(Args, Clone, Debug)]
@@ -60,6 +60,9 @@ pub struct Config {
     /// How long a bucket has for a request, and again for each 4 MB of it [default: 5s]
     #[arg(long, env = "MILLRACE_HISTORY_TIMEOUT", value_name = "TIME", value_parser = request_time)]
     pub history_timeout: Option<Duration>,
+    /// How often what has changed is backed up to the history store. With 0, only CHECKPOINT does it
+    #[arg(long, env = "MILLRACE_BACKUP_INTERVAL", value_name = "TIME", default_value = "5min", value_parser = time)]
+    pub backup_interval: Duration,
     /// The largest row
     #[arg(long, env = "MILLRACE_MAX_ROW_BYTES", value_name = "SIZE", default_value = "16MB", value_parser = size::<1024, { 256 << 20 }>)]
     pub max_row_bytes: usize,
@@ -101,7 +104,7 @@ fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().ok().or_else(|| loopback(text)).ok_or("expected an address and a port, such as 127.0.0.1:5492")
 }
 
-fn controllers(list: &str) -> Result<BTreeMap<NodeId, String>, String> {
+pub fn controllers(list: &str) -> Result<BTreeMap<NodeId, String>, String> {
     let mut controllers = BTreeMap::new();
     for item in list.split(',') {
         let (id, address) = item.split_once('=').ok_or("expected a list such as 1=127.0.0.1:5494,2=127.0.0.1:5594")?;
@@ -130,7 +133,7 @@ fn time(text: &str) -> Result<Duration, &'static str> {
     millrace_sql::parse_millis(text).map(Duration::from_millis).ok_or("expected a time, such as 500ms, 30s, 5min or 1h")
 }
 
-fn request_time(text: &str) -> Result<Duration, &'static str> {
+pub fn request_time(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
     Some(time(text)?).filter(|time| allowed.contains(time)).ok_or("expected a time from 100ms to 1h")
 }

@@ -82,6 +82,7 @@ async fn take_part(database: &Arc<Database>, config: &Config, gate: &Gate, joine
         return error;
     }
     database.start_background_work();
+    database.start_backups(config.backup_interval);
     joined.notify_one();
     database.engine.given_up().await.into()
 }

@@ -48,14 +48,14 @@ impl Client for Values {
     }
 }
 
-struct Simulated {
+pub struct Simulated {
     session: Session,
     database: Arc<Database>,
     _spill: TempDir,
 }
 
 impl Simulated {
-    async fn open(disk: &SimDisk) -> Result<Self> {
+    pub async fn open(disk: &SimDisk) -> Result<Self> {
         let (disk, spill) = (Arc::new(disk.clone()), TempDir::new().unwrap());
         let options = Options {
             history: Some(HistoryLocation::Directory { disk: disk.clone(), directory: "/history".into() }),
@@ -85,7 +85,7 @@ impl Simulated {
         Ok(Self { session: Session::new(database.clone(), identity, &[], Arc::default())?, database, _spill: spill })
     }
 
-    async fn sql(&mut self, sql: &str) -> Result<String> {
+    pub async fn sql(&mut self, sql: &str) -> Result<String> {
         let mut values = Values::default();
         self.session.simple_query(sql, &mut values).await.inspect_err(|_| self.session.fail())?;
         Ok(values.0.join(" "))
@@ -154,7 +154,7 @@ async fn every_power_cut_leaves_a_state_that_the_client_was_told_of_and_no_stray
             assert_eq!(node.contents().await, contents, "{when}");
             let files = disk.files().into_iter().map(|(path, _)| path.display().to_string());
             let history: BTreeSet<String> =
-                files.filter(|path| path.starts_with("/history/") && !path.contains("/millrace-cluster/")).collect();
+                files.filter(|path| path.starts_with("/history/") && !path.contains("/millrace-")).collect();
             assert_eq!(history, listed.split_whitespace().map(String::from).collect(), "{when}");
         }
         if has_finished {

@@ -1,6 +1,7 @@
 //! Tests of the whole program. They are one binary, since each would take as long to link as the server does.
 
 mod access;
+mod backup;
 mod cli;
 mod cluster;
 mod concurrency;

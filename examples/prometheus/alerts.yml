@@ -89,6 +89,13 @@ groups:
         annotations:
           summary: "Segments of {{ $labels.topic }} are not turning into Parquet, so its log grows"
           action: Look for errors of the history store in the log, for an old transaction, and for a lack of spare CPU.
+      - alert: MillraceBackupOld
+        expr: max by (job) (millrace_backup_age_seconds) > 3600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A restore would lose over an hour of commits
+          action: Look for errors of the history store in the log, and for partitions that have no leader.
       - alert: MillraceConsumerBehind
         expr: max by (job, group, topic) (millrace_consumer_lag_seconds) > 900
         for: 10m

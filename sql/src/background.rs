@@ -92,7 +92,7 @@ impl Database {
     }
 
     async fn upkeep(&self) -> Result<()> {
-        self.history.remove(self.engine.upkeep().await.sql()?).await;
+        self.release_files(self.engine.upkeep().await.sql()?);
         Ok(())
     }
 
@@ -161,11 +161,8 @@ impl Database {
             }
             let waited = swept.1.elapsed();
             if waited > SWEEP_INTERVAL || waited > RETRY_AFTER && inherited != swept.0 {
-                let result = self
-                    .history
-                    .sweep(&self.engine)
-                    .await
-                    .inspect_err(|error| report("the sweep of history failed", error));
+                let result =
+                    self.sweep_history().await.inspect_err(|error| report("the sweep of history failed", error));
                 swept = (if result.is_ok() { inherited.clone() } else { Vec::new() }, Instant::now());
             }
             if !has_converted {
@@ -196,7 +193,7 @@ impl Database {
         self.engine.learn_ends(PATIENCE).await.sql()?;
         self.upkeep().await?;
         self.history.reach(&self.engine).await?;
-        self.history.sweep(&self.engine).await?;
+        self.sweep_history().await?;
         self.history.finish_removals().await
     }
 
@@ -213,7 +210,7 @@ impl Database {
             let before = epochs();
             self.engine.close_segments(&logs, patience).await.sql()?;
             let result = self.ask_peers(Question::Convert).await.and(self.ask_peers(Question::Tidy).await);
-            match result {
+            match self.back_up_after(result.map(drop)).await {
                 Ok(_) if epochs() == before => return Ok(()),
                 Ok(_) => {}
                 Err(error)

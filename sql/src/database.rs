@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::access::Quotas;
 use crate::background::Background;
+use crate::backup::Backups;
 use crate::catalog::Committed;
 use crate::ddl::Temporaries;
 use crate::error::ToSql;
@@ -64,6 +65,7 @@ pub struct Database {
     pub(crate) sequences: Sequences,
     pub(crate) temporaries: Temporaries,
     pub(crate) background: Background,
+    pub(crate) backups: Backups,
     pub(crate) started_at: millrace_engine::Micros,
     committed: RwLock<Arc<Committed>>,
 }
@@ -89,6 +91,7 @@ impl Database {
             sequences: Default::default(),
             temporaries: Default::default(),
             background: Default::default(),
+            backups: Default::default(),
             committed: Default::default(),
         });
         database.answer_peers();
@@ -101,6 +104,7 @@ impl Database {
             self.history.check_unclaimed().await?;
         }
         self.engine.meet().await.sql()?;
+        self.inherit_store().await?;
         self.history.check_owner(&self.engine).await?;
         self.engine.join(self.history.is_enabled).await.sql()
     }

@@ -6,6 +6,7 @@
 
 mod access;
 mod background;
+mod backup;
 mod catalog;
 mod columnar;
 mod compute;
@@ -33,6 +34,7 @@ mod units;
 mod write;
 
 pub use access::{Proof, Verifier};
+pub use backup::{Destination, Recovered, Restore};
 pub use database::{Database, Limits, Options, STACK_BYTES};
 pub use history::{BucketLocation, History, HistoryLocation, StoreUrl};
 pub use session::{

@@ -14,6 +14,12 @@ use crate::error::ToSql;
 pub enum Question {
     Convert,
     Tidy,
+    /// The node that takes backups says so.
+    BackUp,
+    /// Removes the history files that no backup names any more.
+    Remove {
+        is_full: bool,
+    },
     /// Ends the session with this pid, or its statement, for this role. The node that has it says so.
     Terminate(i32, Oid),
     Cancel(i32, Oid),
@@ -53,6 +59,11 @@ impl Database {
         match question {
             Question::Convert => self.background.run(async move { database.convert_all().await }).await.map(|()| true),
             Question::Tidy => self.background.run(async move { database.tidy().await }).await.map(|()| true),
+            Question::BackUp => self.back_up().await,
+            Question::Remove { is_full } => {
+                self.remove_released(is_full).await?;
+                self.history.finish_removals().await.map(|()| true)
+            }
             Question::Fence(name, epoch) => {
                 self.producers.fence(&name, epoch).await;
                 Ok(true)

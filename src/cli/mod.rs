@@ -1,6 +1,7 @@
 //! The command line.
 
 mod inspect;
+mod restore;
 
 use std::path::PathBuf;
 
@@ -25,6 +26,8 @@ enum Action {
     Serve(Box<Config>),
     /// Load a CSV, JSON or Parquet file into a topic, all or nothing
     Import(Box<millrace_import::Options>),
+    /// Make a new node's data directory from the backup in a history store
+    Restore(restore::Options),
     /// Verify and list a stopped node's files
     Inspect {
         directory: PathBuf,
@@ -66,6 +69,7 @@ pub fn run() -> Result<(), Fatal> {
     match action {
         Action::Serve(settings) => serve(*settings),
         Action::Import(options) => Ok(millrace_import::run(&options, &mut std::io::stdout())?),
+        Action::Restore(options) => restore::run(options),
         Action::Inspect { directory, history } => inspect::run(&directory, history),
     }
 }

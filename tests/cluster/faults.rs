@@ -175,7 +175,7 @@ async fn every_node_in_turn_fails_under_load_and_the_history_holds() {
     let folders = std::fs::read_dir(cluster.history.path())
         .unwrap()
         .flatten()
-        .filter(|folder| folder.file_name() != "millrace-cluster");
+        .filter(|folder| !folder.file_name().to_string_lossy().starts_with("millrace-"));
     let files = folders.flat_map(|folder| std::fs::read_dir(folder.path()).unwrap().flatten());
     assert_eq!(
         files.map(|file| file.path().display().to_string()).collect::<BTreeSet<_>>(),

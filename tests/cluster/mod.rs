@@ -1,6 +1,7 @@
 //! Clusters of real processes. Each node reaches each other one through a relay of its own, which a test can stall.
 
 mod access;
+mod backup;
 mod controllers;
 mod faults;
 mod groups;

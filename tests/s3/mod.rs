@@ -4,6 +4,7 @@
 mod outages;
 mod reads;
 mod relay;
+mod restore;
 
 use std::collections::BTreeSet;
 use std::process::Command;

@@ -27,6 +27,9 @@ pub struct Metadata {
     pub cluster: Option<Cluster>,
     /// A number that is written in the history store, by which nodes know that they share it.
     pub history_id: Option<u64>,
+    /// The backups that were in that store when the cluster was restored from the first of them.
+    #[serde(default)]
+    pub restored_from: Vec<String>,
     pub last_incarnation: Incarnation,
     pub nodes: Arc<Nodes>,
     pub last_topic_id: TopicId,

@@ -17,6 +17,7 @@ mod partition;
 mod placement;
 mod plan;
 mod quorum;
+mod restored;
 mod stored;
 mod topic;
 
@@ -40,6 +41,7 @@ pub use nodes::{Node, Nodes, Status};
 pub use partition::{Doubt, Partition};
 pub use placement::Placement;
 pub use quorum::{Stage, Transition};
+pub use restored::Founding;
 pub(crate) use stored::Stored;
 pub use topic::{
     Change, Cleanup, Counter, FIRST_DERIVED_NUMBER, MAX_PARTITIONS, Replication, Ties, Topic, TopicConfig,

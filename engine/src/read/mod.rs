@@ -12,9 +12,11 @@ mod snapshot;
 mod source;
 mod view;
 mod wait;
+mod whole;
 
 pub(crate) use holds::{Hold, Holds};
 pub use newest::Newest;
 pub(crate) use sight::{Look, is_ready};
 pub use snapshot::{Reader, Snapshot};
 pub use view::{Fetched, View};
+pub use whole::Whole;

@@ -94,6 +94,20 @@ impl DiskStore {
         }
     }
 
+    /// The files of one directory. None is left out for an error, since a backup that is not seen is not spared.
+    fn folder(&self, folder: &Path, path: &std::path::Path) -> std::io::Result<Vec<ObjectMeta>> {
+        fn unless_gone<T>(result: std::io::Result<T>) -> std::io::Result<Option<T>> {
+            result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
+        }
+        let mut files = Vec::new();
+        for name in unless_gone(self.disk.list(path))?.unwrap_or_default() {
+            if let Some(file) = unless_gone(self.disk.open(&path.join(&name)))? {
+                files.push(meta(folder.clone().join(name), file.size()?));
+            }
+        }
+        Ok(files)
+    }
+
     /// The files one directory down, which is as deep as history goes.
     fn walk(&self) -> std::io::Result<Vec<ObjectMeta>> {
         let mut files = Vec::new();
@@ -175,10 +189,12 @@ impl ObjectStore for DiskStore {
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
         let (store, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
         let files = async move {
-            let files = store.with_file(&Path::default(), |store, _| store.walk()).await?;
-            Ok::<_, Error>(stream::iter(
-                files.into_iter().filter(move |file| file.location.prefix_matches(&prefix)).map(Ok),
-            ))
+            let folder = prefix.clone();
+            let list = move |store: &Self, path: &std::path::Path| match folder.as_ref() {
+                "" => store.walk(),
+                _ => store.folder(&folder, path),
+            };
+            Ok::<_, Error>(stream::iter(store.with_file(&prefix, list).await?.into_iter().map(Ok)))
         };
         stream::once(files).try_flatten().boxed()
     }

@@ -17,9 +17,13 @@ use millrace_types::{Result, SqlState};
 use super::History;
 use crate::error::ToSql;
 
-const DIRECTORY: &str = "millrace-cluster";
+pub const DIRECTORY: &str = "millrace-cluster";
 /// How long such a node's start waits for the store.
 const START_WAIT: Duration = Duration::from_secs(2);
+
+pub fn owner_name(cluster: u64, id: u64) -> String {
+    format!("{DIRECTORY}/{cluster:016x}-{id:016x}")
+}
 
 impl History {
     pub async fn check_owner(&self, engine: &Arc<Engine>) -> Result<()> {
@@ -57,7 +61,7 @@ impl History {
             return Ok(());
         }
         let ours = format!("{DIRECTORY}/{:016x}-", engine.cluster_id().unwrap_or_default());
-        let name = |id: u64| format!("{ours}{id:016x}");
+        let name = |id: u64| owner_name(engine.cluster_id().unwrap_or_default(), id);
         let list = async || {
             let files = self.store.list(Some(&Path::from(DIRECTORY)));
             files.map_ok(|file| file.location.to_string()).try_collect::<Vec<_>>().await.sql()

@@ -1,11 +1,12 @@
-//! Removing the files that a crash or a change of leader left unpublished, or unremoved.
+//! Finding the files that a crash or a change of leader left unpublished, or unremoved.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
 use millrace_engine::{Engine, Epoch, LogId, Offset};
 use millrace_types::Result;
+use object_store::ObjectStore;
 
 use super::History;
 use crate::error::ToSql;
@@ -16,7 +17,7 @@ pub fn new_name(log: LogId, first_offset: Offset, epoch: Epoch) -> String {
 }
 
 /// The reverse, for a file or its draft.
-fn parse_name(name: &str) -> Option<(LogId, Offset, Epoch)> {
+pub fn parse_name(name: &str) -> Option<(LogId, Offset, Epoch)> {
     let (log, file) = name.strip_suffix(".parquet").or_else(|| name.strip_suffix(".draft"))?.split_once('/')?;
     let [offset, epoch, random] = file.split('-').collect::<Vec<_>>()[..] else { return None };
     (offset.len() == 20 && random.len() == 16).then_some((
@@ -27,10 +28,16 @@ fn parse_name(name: &str) -> Option<(LogId, Offset, Epoch)> {
 }
 
 impl History {
-    /// Sweeps the logs that this node leads, and those of topics that are gone. A log that has lost rows keeps every file.
-    pub async fn sweep(&self, engine: &Arc<Engine>) -> Result<()> {
+    /// For backups, whose files are no log's.
+    pub fn objects(&self) -> &dyn ObjectStore {
+        &*self.store
+    }
+
+    /// The files to remove, but for those `known`, of the logs that this node leads and of topics that are gone. A log
+    /// that has lost rows keeps every file.
+    pub async fn sweep(&self, engine: &Arc<Engine>, known: &BTreeSet<String>) -> Result<Vec<String>> {
         if !self.is_enabled {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let (metadata, led) = (engine.metadata(), engine.led());
         let named: HashSet<&str> =
@@ -40,17 +47,19 @@ impl History {
         let (mut files, mut strays) = (self.store.list(None), BTreeMap::<LogId, Vec<_>>::new());
         while let Some(file) = files.try_next().await.sql()? {
             let name = file.location.to_string();
-            if let Some((log, offset, epoch)) = parse_name(&name).filter(|_| !named.contains(&*name))
+            if let Some((log, offset, epoch)) =
+                parse_name(&name).filter(|_| !named.contains(&*name) && !known.contains(&name))
                 && (metadata.is_gone(log.topic) || epochs.get(&log).is_some_and(|now| epoch < *now))
             {
                 strays.entry(log).or_default().push((offset, name));
             }
         }
+        let mut found = Vec::new();
         for (log, files) in strays {
             let epoch = epochs.get(&log).copied().filter(|_| !metadata.is_gone(log.topic));
             let orphans = engine.orphans(log, epoch, files).await.map_err(millrace_engine::Error::before_decision);
-            self.remove(orphans.sql()?).await;
+            found.extend(orphans.sql()?);
         }
-        Ok(())
+        Ok(found)
     }
 }

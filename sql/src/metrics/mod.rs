@@ -50,6 +50,7 @@ impl Database {
         }
         self.meters.figures(&mut page);
         self.own_figures(&mut page);
+        self.backup_figures(&mut page);
         page
     }
 
