@@ -90,6 +90,9 @@ pub struct Config {
     /// How long such a transaction may last
     #[arg(long, env = "MILLRACE_TRANSACTION_TIMEOUT", value_name = "TIME", default_value = "1h", value_parser = time)]
     pub transaction_timeout: Duration,
+    /// A query that scans this much runs across the nodes. With `off`, none does
+    #[arg(long, env = "MILLRACE_SPREAD_MIN_BYTES", value_name = "SIZE", default_value = "256MB", value_parser = threshold)]
+    pub spread_min_bytes: String,
     /// error, warn, info or debug
     #[arg(long, env = "MILLRACE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
@@ -127,6 +130,10 @@ fn size<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, Stri
         _ if bytes > MOST => Err(format!("the most is {MOST} bytes")),
         _ => Ok(bytes),
     }
+}
+
+fn threshold(text: &str) -> Result<String, &'static str> {
+    millrace_sql::parse_threshold(text).map(|_| text.to_owned()).ok_or("expected a size such as 256MB, or off")
 }
 
 fn time(text: &str) -> Result<Duration, &'static str> {
@@ -193,6 +200,7 @@ impl Config {
             query_memory,
             idle_in_transaction_timeout: self.idle_in_transaction_timeout,
             transaction_timeout: self.transaction_timeout,
+            spread_min_bytes: self.spread_min_bytes.clone(),
         }
     }
 

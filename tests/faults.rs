@@ -77,6 +77,7 @@ impl Simulated {
                 query_memory: 1 << 30,
                 idle_in_transaction_timeout: Default::default(),
                 transaction_timeout: Default::default(),
+                spread_min_bytes: "off".into(),
             },
         };
         let identity = Identity::trusted(1, "millrace");

@@ -39,6 +39,11 @@ impl Node {
         Self { scratch: TempDir::new().unwrap(), address, http, variables, flags, process: None }
     }
 
+    pub fn with_flag(mut self, flag: &str) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
     pub fn new(flags: &[&str]) -> Self {
         let mut node = Self::stopped(flags);
         node.start();

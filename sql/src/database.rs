@@ -22,6 +22,7 @@ use crate::producers::Producers;
 use crate::query::Queries;
 use crate::sequences::Sequences;
 use crate::session::Interrupt;
+use crate::spread::Parts;
 
 /// The stack that a thread needs to run a [`Session`](crate::Session). Statements are parsed and planned by
 /// recursion. Only the pages that are touched take memory.
@@ -36,6 +37,8 @@ pub struct Limits {
     /// What sessions start with, here and in the next. Zero is no limit.
     pub idle_in_transaction_timeout: Duration,
     pub transaction_timeout: Duration,
+    /// What sessions start with, as [`parse_threshold`](crate::parse_threshold) reads it.
+    pub spread_min_bytes: String,
 }
 
 pub struct Options {
@@ -52,6 +55,7 @@ pub struct Database {
     pub meters: Arc<Meters>,
     pub(crate) history: Arc<History>,
     pub(crate) queries: Queries,
+    pub(crate) parts: Parts,
     pub(crate) limits: Limits,
     /// Of the rows that transactions have not sent yet.
     pub(crate) unsent: Tally,
@@ -82,6 +86,7 @@ impl Database {
             engine,
             limits: options.limits,
             meters: Default::default(),
+            parts: Default::default(),
             unsent: Default::default(),
             ddl_turn: Default::default(),
             sessions: Default::default(),

@@ -29,6 +29,7 @@ mod semantics;
 mod sequences;
 mod session;
 mod sink;
+mod spread;
 mod sys;
 mod units;
 mod write;
@@ -40,4 +41,4 @@ pub use history::{BucketLocation, History, HistoryLocation, StoreUrl};
 pub use session::{
     Client, Identity, Interrupt, RESULT_CHANGED, Reply, Session, Severity, TransactionStatus, parse_millis,
 };
-pub use units::parse_bytes;
+pub use units::{parse_bytes, parse_threshold};

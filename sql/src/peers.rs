@@ -40,6 +40,9 @@ impl Database {
         self.engine.extend(Box::new(move |question| {
             let database = database.upgrade();
             Box::pin(async move {
+                if let Some(database) = database.as_ref().filter(|_| crate::spread::is_asked(&question)) {
+                    return Ok(crate::spread::answer(database, &question).await);
+                }
                 let answer = match (database, serde_json::from_slice(&question)) {
                     (Some(database), Ok(question)) => database.answer(question).await,
                     _ => Err(SqlState::INSUFFICIENT_RESOURCES.error("a node cannot answer")),

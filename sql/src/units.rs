@@ -19,6 +19,11 @@ pub fn parse_bytes(text: &str) -> Option<u64> {
     (0.0..i64::MAX as f64).contains(&bytes).then(|| bytes.round() as u64)
 }
 
+/// A size, or `off` for none.
+pub fn parse_threshold(text: &str) -> Option<Option<u64>> {
+    if text.eq_ignore_ascii_case("off") { Some(None) } else { parse_bytes(text).map(Some) }
+}
+
 /// The length of an interval that is not negative.
 pub fn duration(interval: Interval) -> Option<Micros> {
     Micros::try_from(interval.total_micros()).ok().filter(|micros| *micros >= 0)

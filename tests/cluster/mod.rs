@@ -9,6 +9,7 @@ mod history;
 mod monitoring;
 mod moves;
 mod objects;
+mod spread;
 mod statements;
 mod tables;
 mod zones;

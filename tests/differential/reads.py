@@ -46,10 +46,11 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the number of the first statement")
     parser.add_argument("--count", type=int, default=500)
     parser.add_argument("--max-refused", type=float, default=0.03, help="as a share of the statements")
+    parser.add_argument("--spread", action="store_true", help="run the queries across three nodes")
     parser.add_argument("--show-refused", action="store_true")
     parser.add_argument("--shrink", type=int, default=500, help="how many smaller statements to try for a failure")
     options = parser.parse_args()
-    with both_servers(options.millrace) as (ours, theirs):
+    with both_servers(options.millrace, options.spread) as (ours, theirs):
         verdicts = run(options, ours, theirs)
     for verdict in Verdict:
         print(f"{verdicts[verdict]:7} {verdict.value}")

@@ -18,5 +18,5 @@ pub(crate) use holds::{Hold, Holds};
 pub use newest::Newest;
 pub(crate) use sight::{Look, is_ready};
 pub use snapshot::{Reader, Snapshot};
-pub use view::{Fetched, View};
+pub use view::{Fetched, Lent, View};
 pub use whole::Whole;

@@ -1,8 +1,12 @@
 //! A reader's fixed picture of one log. It keeps the files it names from being removed.
 
+mod lent;
+
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+pub use lent::Lent;
 
 use super::Hold;
 use super::sight::Sight;

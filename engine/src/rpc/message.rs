@@ -72,6 +72,8 @@ pub(crate) enum Request {
     Arrivals,
     /// Gives the logs that the node has been reading since before this version, each with the version then.
     Readers(u64),
+    /// As `Extension`, on the lane of queries.
+    Query(Bytes),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -114,6 +116,7 @@ impl Request {
                 Lane::Bulk
             }
             Self::Replicate(..) | Self::Scan(_) | Self::Find(_) => Lane::Bulk,
+            Self::Query(_) => Lane::Query,
             _ => Lane::Control,
         }
     }
@@ -121,6 +124,7 @@ impl Request {
     /// Whether the receiver must have the sender's metadata first.
     pub(super) fn orders_receiver(&self) -> bool {
         matches!(self, Self::Ping | Self::Lead(..) | Self::Replicate(..) | Self::Resolve | Self::Extension(_))
+            || matches!(self, Self::Query(_))
     }
 
     /// Whether the caller must have the answerer's metadata before it uses the answer.

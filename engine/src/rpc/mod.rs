@@ -28,11 +28,12 @@ use crate::{Engine, Error, FOREVER, Micros, NodeId, Result, SECOND};
 /// A call that takes longer, with a microsecond more for every ten bytes, counts as lost.
 const CALL_WAIT: Micros = 3 * SECOND;
 
-/// Heartbeats and Raft do not queue behind rows.
+/// Heartbeats and Raft do not queue behind rows, nor replication behind the rows of queries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     Control,
     Bulk,
+    Query,
 }
 
 #[derive(Clone, Debug)]
@@ -72,8 +73,10 @@ impl Engine {
             return Box::pin(std::future::ready(Err(Error::unavailable(format!("node {node} is not known")))));
         };
         let (engine, bytes, is_ordered) = (self.clone(), encode(&self.envelope(request)), request.orders_caller());
-        let wait =
-            if matches!(request, Request::Extension(_)) { FOREVER } else { CALL_WAIT + bytes.len() as Micros / 10 };
+        let wait = match request {
+            Request::Extension(_) | Request::Query(_) => FOREVER,
+            _ => CALL_WAIT + bytes.len() as Micros / 10,
+        };
         let answer = self.options.network.call(&address, request.lane(), bytes);
         Box::pin(async move {
             let unreachable = |cause: &str| {
@@ -147,6 +150,12 @@ impl Engine {
         };
         let others: Vec<NodeId> = self.metadata().alive().filter(|node| *node != self.id()).collect();
         join_all(others.into_iter().chain([self.id()]).map(ask)).await
+    }
+
+    /// Has one node's [`Extension`] answer `question`. It waits until the node is found down or the connection breaks.
+    pub async fn ask_extension(self: &Arc<Self>, node: NodeId, lane: Lane, question: Bytes) -> Result<Bytes> {
+        let request = if lane == Lane::Control { Request::Extension(question) } else { Request::Query(question) };
+        self.call_while_alive(node, request).await.map_err(Error::before_decision)
     }
 
     /// Has the [`Extension`] of each node that is alive answer `question`.

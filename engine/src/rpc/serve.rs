@@ -101,7 +101,7 @@ impl Engine {
                 self.owner.bar(&topics, self.runtime.steady().saturating_add(length));
                 now(Ok(()))
             }
-            Request::Extension(question) => match self.extension.get() {
+            Request::Extension(question) | Request::Query(question) => match self.extension.get() {
                 Some(extension) => later(extension(question)),
                 None => now::<()>(Err(starting())),
             },

@@ -51,7 +51,7 @@ impl std::ops::Deref for Topic {
 }
 
 impl Topic {
-    fn parse(stored: &Arc<controller::Topic>) -> Result<Self> {
+    pub fn parse(stored: &Arc<controller::Topic>) -> Result<Self> {
         let unreadable =
             |cause| SqlState::DATA_CORRUPTED.error(format!("the schema of \"{}\" is unreadable: {cause}", stored.name));
         let mut schema: Schema = serde_json::from_value(stored.schema.clone()).map_err(unreadable)?;

@@ -143,7 +143,7 @@ pub struct Check {
     pub columns: Vec<(String, usize)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ColumnRef {
     Slot(usize),
     Partition,

@@ -138,7 +138,7 @@ pub struct Program {
     /// About what it holds.
     pub constant_bytes: usize,
     step: Step,
-    context: Context,
+    pub context: Context,
 }
 
 impl std::fmt::Debug for Program {

@@ -49,6 +49,7 @@ impl Database {
             cluster::figures(&mut page, &env);
         }
         self.meters.figures(&mut page);
+        self.parts.figures(&mut page);
         self.own_figures(&mut page);
         self.backup_figures(&mut page);
         page

@@ -10,7 +10,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     self as df, Case, ColumnarValue, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
-use millrace_types::{Result, SqlState};
+use millrace_types::{Context, Result, SqlState};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -20,10 +20,13 @@ use crate::compute::{Program, Values, can_fail, is_exact_cast};
 use crate::error::{ToSql, external};
 use crate::query::Meter;
 use crate::semantics::{Expr, Kind, pack};
+use crate::spread::Run;
 
 #[derive(Debug)]
-struct Computed {
+pub struct Computed {
     program: Program,
+    /// What it was made from, if it may be sent to another node.
+    pub source: Option<(Expr, Context)>,
     /// No other in the statement has it.
     name: String,
     result: DataType,
@@ -33,6 +36,26 @@ struct Computed {
     width: Arc<Width>,
     /// For its latest result.
     meter: Mutex<Meter>,
+}
+
+impl Computed {
+    /// Cancelling `dropped` makes it fail.
+    pub fn new(
+        name: String,
+        expr: &Expr,
+        program: Program,
+        width: Arc<Width>,
+        dropped: CancellationToken,
+    ) -> Result<Self> {
+        width.hold(program.constant_bytes)?;
+        let volatility = if expr.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
+        let signature = match program.inputs.len() {
+            0 => Signature::nullary(volatility),
+            inputs => Signature::any(inputs, volatility),
+        };
+        let (result, meter) = (arrow_type(expr.ty, program.context.zone), Mutex::new(width.meter()));
+        Ok(Self { program, source: None, name, result, can_fail: can_fail(expr), dropped, signature, width, meter })
+    }
 }
 
 impl PartialEq for Computed {
@@ -86,12 +109,37 @@ impl ScalarUDFImpl for Computed {
     }
 }
 
+/// Gives its argument.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Same(Signature);
+
+impl Default for Same {
+    fn default() -> Self {
+        Self(Signature::any(1, Volatility::Immutable))
+    }
+}
+
+impl ScalarUDFImpl for Same {
+    fn name(&self) -> &str {
+        "same"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> DfResult<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
+        Ok(call.args.swap_remove(0))
+    }
+}
+
 /// The same column under the same name, as a value that DataFusion knows nothing about.
 pub fn opaque(column: df::Expr, field: &Field) -> df::Expr {
-    let (ty, same) = (field.data_type(), |args: &[ColumnarValue]| Ok(args[0].clone()));
-    df::create_udf("same", vec![ty.clone()], ty.clone(), Volatility::Immutable, Arc::new(same))
-        .call(vec![column])
-        .alias(field.name())
+    ScalarUDF::from(Same::default()).call(vec![column]).alias(field.name())
 }
 
 fn is_risky(condition: &df::Expr) -> bool {
@@ -132,22 +180,10 @@ impl Planner<'_> {
             self.width.hold(weight(value.as_ref()) + batch_bytes.saturating_sub(self.width.batch_bytes))?;
             return ScalarValue::try_from_array(value, 0).map(lit).sql();
         }
-        self.width.hold(program.constant_bytes)?;
         let id = self.new_id(if let Kind::Call(function) = &expr.kind { function.name } else { "compute" });
         let args: Vec<_> = program.inputs.iter().map(|(id, _)| self.column(*id)).collect();
-        let volatility = if expr.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
-        let signature =
-            if args.is_empty() { Signature::nullary(volatility) } else { Signature::any(args.len(), volatility) };
-        let computed = Computed {
-            program,
-            name: self.name(id),
-            result,
-            can_fail: can_fail(expr),
-            dropped: self.bound.dropped.clone(),
-            signature,
-            width: self.width.clone(),
-            meter: Mutex::new(self.width.meter()),
-        };
+        let mut computed = Computed::new(self.name(id), expr, program, self.width.clone(), self.bound.dropped.clone())?;
+        computed.source = Run::of(self.state).map(|_| (expr.clone(), self.context));
         Ok(Arc::new(ScalarUDF::from(computed)).call(args))
     }
 

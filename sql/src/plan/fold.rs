@@ -18,9 +18,9 @@ use crate::{columnar, compute};
 
 #[derive(Clone, Debug)]
 pub struct Fold {
-    function: Arc<Function>,
-    ty: Type,
-    context: Context,
+    pub function: Arc<Function>,
+    pub ty: Type,
+    pub context: Context,
     signature: Signature,
 }
 

@@ -27,10 +27,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
     self as df, JoinConstraint, JoinType, LogicalPlan as Plan, LogicalPlanBuilder as Builder, Operator, SortExpr,
 };
-pub use expression::guarded;
+pub use expression::{Computed, Same, guarded};
+pub use fold::Fold;
 use millrace_types::{Context, Result, SqlState, Type};
-pub use physical::{optimize, physical, rules};
+pub use physical::{optimize, physical, rules, unwatched, watched};
 use subquery::Domain;
+pub use weigh::{Use, Weigh};
 pub use width::Width;
 
 use crate::error::ToSql;

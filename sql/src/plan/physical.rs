@@ -16,6 +16,7 @@ use millrace_types::Result;
 use super::weigh::weigh;
 use super::{Width, guarded};
 use crate::error::ToSql;
+use crate::spread::Run;
 
 const MAX_TOP_ROWS: usize = 16 << 10;
 
@@ -50,9 +51,23 @@ pub fn optimize(plan: Plan, state: &SessionState) -> Result<Plan> {
 }
 
 pub async fn physical(plan: &Plan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
+    if let Some(run) = Run::of(state)
+        && let Some(spread) = Box::pin(run.plan(plan, state)).await?
+    {
+        return Ok(spread);
+    }
+    watched(unwatched(plan, state).await?, state)
+}
+
+/// The steps that do the work.
+pub async fn unwatched(plan: &Plan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
     let plan = state.query_planner().create_physical_plan(plan, state).await.sql()?;
-    let (plan, width) = (plan.transform_up(make_spillable).sql()?.data, Width::of(state)?);
-    let plan = plan.transform_up(make_interruptible).sql()?.data;
+    Ok(plan.transform_up(make_spillable).sql()?.data)
+}
+
+/// Adds the steps that let it be cancelled, and that weigh its batches.
+pub fn watched(plan: Arc<dyn ExecutionPlan>, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
+    let (plan, width) = (plan.transform_up(make_interruptible).sql()?.data, Width::of(state)?);
     Ok(plan.transform_up(|step| weigh(step, &width)).sql()?.data)
 }
 

@@ -20,6 +20,7 @@ use datafusion::physical_plan::{
 };
 use futures::StreamExt;
 use millrace_types::Result;
+use serde::{Deserialize, Serialize};
 
 use super::Width;
 use crate::columnar::{add_copies, has_weight, is_copied, weight};
@@ -28,8 +29,8 @@ use crate::error::external;
 type Step = Arc<dyn ExecutionPlan>;
 
 /// What the next step does with the rows.
-#[derive(Clone, Debug)]
-enum Use {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Use {
     /// It takes them a batch at a time.
     Passes,
     /// It joins small batches into full ones.
@@ -43,10 +44,10 @@ enum Use {
 }
 
 #[derive(Debug)]
-struct Weigh {
-    input: Step,
-    usage: Use,
-    width: Arc<Width>,
+pub struct Weigh {
+    pub input: Step,
+    pub usage: Use,
+    pub width: Arc<Width>,
 }
 
 /// The rows that the next step may have in hand.

@@ -94,6 +94,16 @@ impl Width {
         Err(SqlState::OUT_OF_MEMORY.error("the query's rows are too large for its batches (query_memory)"))
     }
 
+    /// Takes on the wish of another node's steps to start again with this many rows to a batch.
+    pub fn refuse(&self, rows: usize) {
+        let mut stage = self.stage.lock();
+        match *stage {
+            Stage::Trying => *stage = Stage::Refused(rows),
+            Stage::Refused(known) => *stage = Stage::Refused(known.min(rows)),
+            Stage::Settled => {}
+        }
+    }
+
     /// Ends the trial. Returns the rows to a batch with which to start again, if that is wanted.
     pub fn settle(&self) -> Option<usize> {
         let mut stage = self.stage.lock();

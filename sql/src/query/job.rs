@@ -12,9 +12,10 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::sqlparser::ast::Query;
-use futures::stream::{self, Stream, StreamExt, TryStreamExt};
+use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use millrace_engine::NodeId;
 use millrace_types::tuple::Rows;
-use millrace_types::{Result, Type};
+use millrace_types::{Error, Result, Type};
 
 use super::given::memory_table;
 use super::{COPIES, Env, Queries, Results, changed, sources};
@@ -23,6 +24,7 @@ use crate::error::ToSql;
 use crate::plan::Width;
 use crate::scan::{Located, Source, TopicTable, Wait};
 use crate::semantics::{Binder, Bound, Rel, Relation};
+use crate::spread::{self, Run, Running};
 use crate::write::Writes;
 use crate::{access, columnar, compute, plan};
 
@@ -35,6 +37,16 @@ pub(super) struct Job {
     system_rows: Vec<Rows>,
     /// Its rows are to be locked, and two statements that locked them in different orders could deadlock.
     is_serial: bool,
+    /// It reads a topic that its own transaction has written or changed.
+    reads_own: bool,
+}
+
+/// What the tries so far have shown.
+#[derive(Clone, Default)]
+struct Lessons {
+    batch_rows: Option<usize>,
+    /// The nodes that were lost while they had a part in it.
+    lost: Vec<NodeId>,
 }
 
 /// One try at running it.
@@ -42,6 +54,31 @@ struct Planned {
     state: SessionState,
     plan: Arc<dyn ExecutionPlan>,
     width: Arc<Width>,
+    lessons: Lessons,
+    /// If it runs across nodes, and has started.
+    running: Option<Running>,
+}
+
+impl Planned {
+    fn start(&mut self, is_large: bool) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (plan, task) = (self.plan.clone(), self.state.task_ctx());
+        self.running = Run::of(&self.state).and_then(|run| run.start(self.width.clone(), is_large));
+        Ok(match &self.running {
+            Some(running) => running.batches(plan, task),
+            None => execute_stream(plan, task).sql()?.map(ToSql::sql).boxed(),
+        })
+    }
+
+    /// Ends its trial, given the error that came before any row. Returns how to start again, if that is wanted.
+    async fn settle(&self, error: Option<&Error>) -> Option<Lessons> {
+        let mut lessons = self.lessons.clone();
+        if let Some(running) = &self.running {
+            lessons.lost.extend(running.settle(error).await);
+        }
+        let narrower = self.width.settle();
+        lessons.batch_rows = narrower.or(lessons.batch_rows);
+        (narrower.is_some() || lessons.lost != self.lessons.lost).then_some(lessons)
+    }
 }
 
 impl Job {
@@ -59,12 +96,15 @@ impl Job {
                 }
             }
             if let Some(sources) = sources::pin(&mut env, writes, reads).await? {
-                return Ok(Self { env, bound, sources, system_rows, is_serial: false });
+                let is_own =
+                    |source: &Source| writes.touches(source.topic.id) || env.catalog.edits.touches(source.topic.id);
+                let reads_own = sources.iter().any(is_own);
+                return Ok(Self { env, bound, sources, system_rows, is_serial: false, reads_own });
             }
         }
     }
 
-    fn logical_plan(&self, width: Arc<Width>) -> Result<(SessionState, LogicalPlan)> {
+    fn logical_plan(&self, width: Arc<Width>, lost: &[NodeId]) -> Result<(SessionState, LogicalPlan)> {
         let (mut state, zone) = (self.env.database.queries.state.clone(), self.env.context.zone);
         state.config_mut().options_mut().execution.batch_size = ConfigNonZeroUsize::try_new(width.batch_rows).sql()?;
         state.config_mut().set_extension(width);
@@ -72,6 +112,8 @@ impl Job {
         if !waits.is_empty() || self.is_serial || self.sources.is_empty() {
             // Spreading rows over threads would lose their order.
             state.config_mut().options_mut().execution.target_partitions = 1;
+        } else if !self.reads_own {
+            Run::offer(&self.env, &self.sources, lost, state.config_mut());
         }
         let (mut sources, mut system_rows, mut tables) =
             (self.sources.iter().cloned(), self.system_rows.iter().cloned(), Vec::new());
@@ -91,25 +133,27 @@ impl Job {
         Ok((state, plan))
     }
 
-    async fn physical_plan(self: Arc<Self>, mut batch_rows: Option<usize>) -> Result<Planned> {
+    async fn physical_plan(self: Arc<Self>, mut lessons: Lessons) -> Result<Planned> {
         loop {
             let usual = &self.env.database.queries.state;
-            let width = Arc::new(Width::new(usual, batch_rows.unwrap_or(usual.config().batch_size())));
-            let (job, for_plan) = (self.clone(), width.clone());
-            match Queries::aside(move || job.logical_plan(for_plan)).await {
+            let width = Arc::new(Width::new(usual, lessons.batch_rows.unwrap_or(usual.config().batch_size())));
+            let (job, for_plan, lost) = (self.clone(), width.clone(), lessons.lost.clone());
+            match Queries::aside(move || job.logical_plan(for_plan, &lost)).await {
                 Ok((state, plan)) => {
-                    return plan::physical(&plan, &state).await.map(|plan| Planned { state, plan, width });
+                    let plan = plan::physical(&plan, &state).await?;
+                    return Ok(Planned { state, plan, width, lessons, running: None });
                 }
-                Err(error) => batch_rows = Some(width.settle().ok_or(error)?),
+                Err(error) => lessons.batch_rows = Some(width.settle().ok_or(error)?),
             }
         }
     }
 
-    /// Until the first rows come, it may start again with smaller batches.
+    /// Until the first rows come, it may start again under the same snapshot: with smaller batches, or without a
+    /// node that was lost.
     async fn rows(self: Arc<Self>, mut planned: Planned) -> Result<impl Stream<Item = Result<Rows>> + use<>> {
         loop {
-            let Planned { state, plan, width } = planned;
-            let (columns, mut meter, for_rows) = (self.bound.columns.clone(), width.meter(), width.clone());
+            let (columns, mut meter, for_rows) =
+                (self.bound.columns.clone(), planned.width.meter(), planned.width.clone());
             let encode = move |batch: Result<RecordBatch>| {
                 let batch = batch?;
                 let bytes: usize = batch.columns().iter().map(|column| columnar::weight(column.as_ref())).sum();
@@ -117,14 +161,19 @@ impl Job {
                 meter.cover(COPIES * bytes)?;
                 columnar::to_rows(&batch, &columns)
             };
-            let batches = execute_stream(plan, state.task_ctx()).sql()?.map(ToSql::sql);
+            let batches = planned.start(self.is_large())?;
             let mut rest = batches.try_filter(|batch| ready(batch.num_rows() > 0)).map(encode).fuse();
             // Its first rows may never come, and the job would keep its views' files meanwhile.
             let follows = self.sources.iter().any(|source| matches!(source.at, Some((_, Wait::Follow))));
             let first = if follows { None } else { rest.next().await };
-            let Some(batch_rows) = width.settle() else { return Ok(stream::iter(first).chain(rest)) };
-            drop((first, rest));
-            planned = self.clone().physical_plan(Some(batch_rows)).await?;
+            let error = first.as_ref().and_then(|first| first.as_ref().err()).cloned();
+            let Some(lessons) = planned.settle(error.as_ref()).await else {
+                // Parquet's readers and other nodes hold no view, so the job's must keep the files for them.
+                let kept = (planned.running, self.sources.iter().all(|source| source.at.is_none()).then_some(self));
+                return Ok(stream::iter(first).chain(rest).inspect(move |_| _ = &kept));
+            };
+            drop((first, rest, planned));
+            planned = self.clone().physical_plan(lessons).await?;
         }
     }
 
@@ -180,7 +229,7 @@ impl Job {
             });
         }
         let job = Arc::new(self);
-        let planned = database.queries.threads.run(job.clone().physical_plan(None)).await?;
+        let planned = database.queries.threads.run(job.clone().physical_plan(Lessons::default())).await?;
         let threads =
             if job.is_large() { database.queries.threads_for_large().await } else { &database.queries.threads };
         Ok(Results { columns, rows: threads.stream(stream::once(job.rows(planned)).try_flatten(), guard) })
@@ -189,19 +238,22 @@ impl Job {
     pub async fn explain(self, analyze: bool, verbose: bool) -> Result<String> {
         let (database, _guard) = (self.env.database.clone(), self.bound.dropped.clone().drop_guard());
         let explain = async move {
-            let (job, mut batch_rows) = (Arc::new(self), None);
+            let (job, mut lessons) = (Arc::new(self), Lessons::default());
             loop {
-                let Planned { state, plan, width } = job.clone().physical_plan(batch_rows).await?;
+                let mut planned = job.clone().physical_plan(lessons).await?;
+                let plan = planned.plan.clone();
                 if !analyze {
-                    return Ok(DisplayableExecutionPlan::new(&*plan).indent(verbose).to_string());
+                    let local = || DisplayableExecutionPlan::new(&*plan).indent(verbose).to_string();
+                    return Ok(spread::stages(&plan).unwrap_or_else(local));
                 }
-                let ran = execute_stream(plan.clone(), state.task_ctx()).sql()?.try_for_each(|_| ready(Ok(()))).await;
-                batch_rows = width.settle();
-                if batch_rows.is_none() {
-                    return ran
-                        .sql()
-                        .map(|()| DisplayableExecutionPlan::with_metrics(&*plan).indent(verbose).to_string());
-                }
+                Run::of(&planned.state).inspect(|run| run.measure());
+                let ran = planned.start(job.is_large())?.try_for_each(|_| ready(Ok(()))).await;
+                let Some(learned) = planned.settle(ran.as_ref().err()).await else {
+                    ran?;
+                    let local = || DisplayableExecutionPlan::with_metrics(&*plan).indent(verbose).to_string();
+                    return Ok(spread::measured_stages(&plan).await?.unwrap_or_else(local));
+                };
+                lessons = learned;
             }
         };
         database.queries.threads.run(explain).await
@@ -250,6 +302,6 @@ impl<'a> Repeatable<'a> {
         let (env, mut sources, system_rows) = (self.env.clone(), self.sources.clone(), self.system_rows.clone());
         sources[self.place].given = Some(rows.into());
         let bound = Binder::new(&env).bind(self.query, self.targets)?;
-        Job { env, bound, sources, system_rows, is_serial: false }.start().await
+        Job { env, bound, sources, system_rows, is_serial: false, reads_own: true }.start().await
     }
 }

@@ -28,7 +28,7 @@ use millrace_types::tuple::{self, Rows, RowsBuilder};
 use millrace_types::{Column, Context, Error, Result, Type};
 use parking_lot::Mutex;
 pub use row_exprs::{Input, Relations, RowExprs};
-pub use runtime::Queries;
+pub use runtime::{Queries, Threads};
 pub use sources::{Pinned, arguments as at_arguments, duration, integer, pin, pin_everything, start_argument, text};
 
 use crate::access::Flow;
@@ -66,7 +66,7 @@ pub struct Env {
 impl Env {
     /// For what the node does of its own accord.
     pub fn of_node(database: &Arc<Database>, zone: &str) -> Result<Self> {
-        let mut settings = Settings::default();
+        let mut settings = Settings::of_node(&database.limits);
         settings.set("timezone", Some(zone), &Settings::default())?;
         let now = timestamp_from_unix(database.engine.runtime.wall());
         Ok(Self {

@@ -106,6 +106,16 @@ impl Threads {
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
+    /// The same threads, for as long as their owner keeps them.
+    pub fn share(&self) -> Self {
+        Self { handle: self.handle.clone(), runtime: None }
+    }
+
+    /// Those that the caller runs on.
+    pub fn current() -> Self {
+        Self { handle: Handle::current(), runtime: None }
+    }
+
     /// Dropping the future stops the work. A panic in it becomes an error.
     pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
         AbortOnDropHandle::new(self.handle.spawn(work)).await.map_err(Error::internal)?

@@ -81,6 +81,29 @@ impl Bounds {
         self.offsets.start as Offset
     }
 
+    /// About how many bytes of the log are inside the bounds, converted or not. It reads nothing, so the rows of a file
+    /// or segment are taken to be evenly spaced in time.
+    pub fn bytes(&self, view: &View) -> u64 {
+        let share = |all: Range<i64>, wanted: Range<i64>| {
+            let inside = all.end.min(wanted.end).saturating_sub(all.start.max(wanted.start));
+            inside.max(0) as f64 / all.end.saturating_sub(all.start).max(1) as f64
+        };
+        let inside = |offsets: &Range<Offset>, from: Offset, (first, last): (Micros, Micros), bytes: u64| {
+            let wanted = self.offsets.start.max(from.max(view.start_offset) as i64)..self.offsets.end;
+            let by_time = share(first..last.saturating_add(1), self.timestamps.clone());
+            (share(offsets.start as i64..offsets.end as i64, wanted).min(by_time) * bytes as f64) as u64
+        };
+        let (state, converted) = (&view.state, view.state.converted_offset);
+        let files = state
+            .history
+            .iter()
+            .map(|it| inside(&it.offsets, 0, (it.first_timestamp, it.last_timestamp), it.log_bytes));
+        let segments = state
+            .segments()
+            .map(|it| inside(&it.offsets, converted, (it.first_timestamp, it.last_timestamp), it.bytes));
+        files.chain(segments).sum()
+    }
+
     /// The part of `offsets` that is inside the bounds.
     pub async fn clamp(&self, history: &Arc<History>, view: &View, offsets: Range<Offset>) -> Result<Range<Offset>> {
         let (mut start, mut end) =

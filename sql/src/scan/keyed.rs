@@ -12,9 +12,10 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use millrace_engine::Micros;
 use millrace_engine::log::Version;
-use millrace_engine::read::Newest;
+use millrace_engine::read::{Newest, View};
 use millrace_types::tuple::take_field;
 use millrace_types::{CastKind, Context, Result, cast};
 
@@ -64,6 +65,27 @@ fn values_of(column: &ColumnDef, filters: &[Expr], projection: &Projection) -> O
     literals.into_iter().map(stored).collect()
 }
 
+/// The keys that the filters confine a scan to, if they do.
+pub fn keys_in(filters: &[Expr], projection: &Projection) -> Option<Vec<Bytes>> {
+    let schema = &projection.topic.schema;
+    let values: Option<Vec<_>> =
+        schema.key.iter().map(|slot| values_of(&schema.slots[*slot], filters, projection)).collect();
+    keys_of(schema, &values?)
+}
+
+/// The newest rows of these keys, or of all, in one partition.
+pub fn pages(
+    view: View,
+    keys: Option<&[Bytes]>,
+    rows_since: Micros,
+) -> impl Stream<Item = Result<Vec<Located>>> + use<> {
+    let partition = view.id().partition;
+    stream::try_unfold(view.newest(keys, rows_since), move |mut newest: Newest| async move {
+        let page = newest.next().await.sql()?;
+        Result::Ok(page.map(|page| (page.into_iter().map(|row| (partition, row)).collect(), newest)))
+    })
+}
+
 pub fn plan(
     source: Arc<Source>,
     projection: Arc<Projection>,
@@ -71,10 +93,8 @@ pub fn plan(
     session: &dyn Session,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let (topic, bounds) = (&source.topic, Bounds::of(filters));
-    let values: Option<Vec<_>> =
-        topic.schema.key.iter().map(|slot| values_of(&topic.schema.slots[*slot], filters, &projection)).collect();
     let mut parts: BTreeMap<u32, Option<Vec<Bytes>>> = BTreeMap::new();
-    match values.and_then(|values| keys_of(&topic.schema, &values)) {
+    match keys_in(filters, &projection) {
         _ if source.given.is_some() => {}
         Some(keys) => keys
             .into_iter()
@@ -114,11 +134,7 @@ impl PartitionStream for IndexLeaf {
         let (source, projection) = (self.source.clone(), self.projection.clone());
         let given = stream::iter(source.given.as_deref().map(|rows| Ok(rows.to_vec())));
         let read = move |(partition, keys): (u32, Option<Vec<Bytes>>)| {
-            let newest = source.views[partition as usize].clone().newest(keys.as_deref(), source.rows_since);
-            stream::try_unfold(newest, move |mut newest: Newest| async move {
-                let page = newest.next().await.sql()?;
-                Result::Ok(page.map(|page| (page.into_iter().map(|row| (partition, row)).collect(), newest)))
-            })
+            pages(source.views[partition as usize].clone(), keys.as_deref(), source.rows_since)
         };
         let pages = given.chain(stream::iter(self.parts.clone()).flat_map(read));
         let batches = pages.map(move |rows: Result<Vec<Located>>| projection.arrow_of(&rows?));

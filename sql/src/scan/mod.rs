@@ -11,6 +11,7 @@ mod ordered;
 pub mod parquet_rows;
 mod plain;
 mod provider;
+mod share;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +28,7 @@ use millrace_types::tuple::Rows;
 use millrace_types::{Column, Result};
 pub use ordered::{OrderedRead, offset_is_gone, read_chunk, sleep_until};
 pub use provider::TopicTable;
+pub use share::{Piece, Share, ShareExec, Shares, deal};
 
 use crate::catalog::{ColumnRef, Topic};
 use crate::columnar;
@@ -71,6 +73,21 @@ pub struct Source {
     pub patience: Micros,
 }
 
+impl Source {
+    /// About how much of the log a plain scan within `bounds` covers, or did before it was converted.
+    pub fn bytes(&self, bounds: &Bounds) -> u64 {
+        let bytes = |view: &View| match self.topic.config.is_keyed() {
+            true => log_bytes(view),
+            false => bounds.bytes(view),
+        };
+        self.views.iter().filter(|view| bounds.has_partition(view.id().partition)).map(bytes).sum()
+    }
+}
+
+fn log_bytes(view: &View) -> u64 {
+    view.state.segments().map(|segment| segment.bytes).sum()
+}
+
 impl std::fmt::Debug for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} at {:?}", self.topic.name, self.at)
@@ -80,10 +97,10 @@ impl std::fmt::Debug for Source {
 /// The columns that a read wants.
 #[derive(Debug)]
 pub struct Projection {
-    topic: Arc<Topic>,
+    pub topic: Arc<Topic>,
     pub references: Vec<ColumnRef>,
     pub columns: Vec<Column>,
-    zone: Zone,
+    pub zone: Zone,
 }
 
 impl Projection {

@@ -17,7 +17,7 @@ use futures::{TryStreamExt, stream};
 use millrace_types::Result;
 use millrace_types::time::Zone;
 
-use super::{Bounds, Chunk, OrderedRead, Projection, Source, Wait, keyed, plain};
+use super::{Bounds, Chunk, OrderedRead, Projection, Share, ShareExec, Shares, Source, Wait, keyed, plain};
 use crate::error::{ToSql, external};
 
 #[derive(Debug)]
@@ -31,6 +31,16 @@ impl TopicTable {
     pub fn new(source: Source, zone: Zone) -> Self {
         let all = Projection::new(source.topic.clone(), source.topic.schema.all_columns(), zone);
         Self { schema: all.schema(), all, source: Arc::new(source) }
+    }
+
+    fn can_be_shared(&self, filters: &[Expr]) -> bool {
+        let is_by_key = || self.source.topic.config.is_keyed() && keyed::keys_in(filters, &self.all).is_some();
+        self.source.at.is_none() && self.source.given.is_none() && !is_by_key()
+    }
+
+    /// About how much a scan with these filters covers, if several nodes could each take a share of it.
+    pub fn bytes_to_share(&self, filters: &[Expr]) -> Option<u64> {
+        self.can_be_shared(filters).then(|| self.source.bytes(&Bounds::of(filters)))
     }
 
     fn project(&self, indexes: &[usize]) -> Arc<Projection> {
@@ -48,10 +58,16 @@ impl TopicTable {
         let source = self.source.clone();
         let bounds = Bounds::of(filters);
         let Some((_, wait)) = source.at else {
-            if source.topic.config.is_keyed() {
-                return keyed::plan(source, self.project(&indexes), filters, session);
+            let (projection, config) = (self.project(&indexes), session.config());
+            if config.get_extension::<Shares>().is_some() && self.can_be_shared(filters) {
+                let share = Share::of(&source, projection, filters, session).await?;
+                return Ok(Arc::new(ShareExec::new(share, config.target_partitions())));
             }
-            return plain::plan(&source, self.project(&indexes), &bounds, session).await;
+            if source.topic.config.is_keyed() {
+                return keyed::plan(source, projection, filters, session);
+            }
+            let (history, extent) = (&source.database.history, plain::extent(&source, &bounds).await?);
+            return plain::plan(history, extent, projection, None, config);
         };
         let outputs: Vec<usize> = (0..indexes.len()).collect();
         for column in filters.iter().flat_map(Expr::column_refs) {

@@ -31,7 +31,7 @@ fn first_index(call: &Call<'_>) -> i64 {
     call.types[0].scalar.vector_of().is_none().into()
 }
 
-static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
+pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     let mut library = Library::default();
     library.add("lax same(any) -> any", |call| Ok(raw(call.values[0])));
     library.add("lax pack(any...) -> bytea", |call| {

@@ -29,7 +29,7 @@ mod window;
 
 pub use binder::{Binder, Bound, Relation};
 pub use expr::{BYTEA, Expr, Gather, INT8, Id, Kind};
-pub use internal::{ordinals, pack, same, unpack};
+pub use internal::{LIBRARY as INTERNALS, ordinals, pack, same, unpack};
 pub use names::column_name;
 pub use operand::{Operand, Param, Value};
 pub use rel::{Aggregate, Direction, Frame, JoinKind, Reducer, Rel, Shared, SortKey, Window};

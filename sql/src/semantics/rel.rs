@@ -85,7 +85,7 @@ pub enum JoinKind {
     Full,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Direction {
     pub is_descending: bool,
     pub has_nulls_first: bool,

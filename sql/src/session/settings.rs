@@ -13,7 +13,7 @@ use super::Severity;
 use crate::catalog::options::parse_bool;
 use crate::catalog::{Catalog, Oid, PUBLIC, SUPERUSER, SUPERUSER_NAME};
 use crate::database::Limits;
-use crate::units::parse_bytes;
+use crate::units::{parse_bytes, parse_threshold};
 
 pub const SERVER_VERSION: &str = "15.0";
 const MAX_FETCH_BYTES: u64 = 1 << 30;
@@ -27,6 +27,8 @@ enum Kind {
     Bool,
     Millis,
     Bytes,
+    /// A size, or `off`.
+    Threshold,
     /// One of these, and nothing else exists.
     Choice(&'static [&'static str]),
     /// Postgres has other values. Any of these means the default.
@@ -106,6 +108,7 @@ const KNOWN: &[Known] = &[
     reported("server_version", SERVER_VERSION, Kind::Fixed),
     quiet("server_version_num", "150000", Kind::Fixed),
     reported("session_authorization", SUPERUSER_NAME, Kind::Text),
+    quiet("spread_min_bytes", "256MB", Kind::Threshold),
     reported("standard_conforming_strings", "on", ON),
     quiet("statement_timeout", "0", Kind::Millis),
     quiet("synchronous_commit", "on", ON),
@@ -187,6 +190,7 @@ impl Known {
             Kind::Bytes => {
                 parse_bytes(value).filter(|bytes| (1..=MAX_FETCH_BYTES).contains(bytes)).map(|_| value.to_owned())
             }
+            Kind::Threshold => parse_threshold(value).map(|_| value.to_owned()),
             Kind::Choice(choices) => choices.contains(&lower.as_str()).then_some(lower),
             Kind::Zone => Zone::from_setting(value).map(|zone| match zone {
                 Zone::Named(zone) => zone.name().to_owned(),
@@ -238,6 +242,7 @@ pub struct Settings {
     pub search_path: Arc<[String]>,
     pub acks: Acks,
     pub fetch_max_bytes: usize,
+    pub spread_min_bytes: Option<u64>,
     /// `unavailable_timeout`.
     pub patience: Micros,
     /// `lock_timeout`, for rows.
@@ -261,6 +266,7 @@ impl Default for Settings {
             search_path: Arc::new([PUBLIC.to_owned()]),
             acks: Acks::All,
             fetch_max_bytes: 0,
+            spread_min_bytes: None,
             patience: FOREVER,
             lock_patience: Patience::Wait(FOREVER),
             statement_timeout: None,
@@ -280,8 +286,10 @@ impl Settings {
             ("idle_in_transaction_session_timeout", limits.idle_in_transaction_timeout),
             ("transaction_timeout", limits.transaction_timeout),
         ];
-        let defaults = Arc::new(timeouts.map(|(name, length)| (name, show_millis(length.as_millis() as u64))).into());
-        let mut settings = Self { defaults, ..Self::default() };
+        let mut defaults =
+            BTreeMap::from(timeouts.map(|(name, length)| (name, show_millis(length.as_millis() as u64))));
+        defaults.insert("spread_min_bytes", limits.spread_min_bytes.clone());
+        let mut settings = Self { defaults: Arc::new(defaults), ..Self::default() };
         settings.parse();
         settings
     }
@@ -341,6 +349,7 @@ impl Settings {
             _ => Acks::All,
         };
         self.fetch_max_bytes = parse_bytes(self.value("fetch_max_bytes")).unwrap_or(MAX_FETCH_BYTES) as usize;
+        self.spread_min_bytes = parse_threshold(self.value("spread_min_bytes")).flatten();
         let micros = |name| self.duration(name).map_or(FOREVER, |timeout| timeout.as_micros() as Micros);
         (self.patience, self.lock_patience) = (micros("unavailable_timeout"), Patience::Wait(micros("lock_timeout")));
         self.statement_timeout = self.duration("statement_timeout");
