@@ -17,6 +17,8 @@ use crate::{Engine, Epoch, Error, Incarnation, LogId, MILLISECOND, Micros, NodeI
 
 const PART_BYTES: u64 = 2 << 20;
 const ROUND_BYTES: u64 = 8 << 20;
+/// Each may open or make a file, and neither node does anything else on that thread meanwhile.
+const ROUND_LOGS_WITH_ENTRIES: usize = 256;
 /// So little was written a moment ago, and reading it does not wait for the disk.
 const FRESH_BYTES: u64 = 256 << 10;
 const RETRY_AFTER: Micros = 20 * MILLISECOND;
@@ -106,13 +108,16 @@ impl Engine {
             }
             let alive = changes.wait_for(|metadata| metadata.is_alive(link.node)).await;
             let Ok(incarnation) = alive.map(|metadata| metadata.nodes[&link.node].incarnation) else { return };
-            let (mut round, mut bytes) = (Vec::new(), 0);
+            let (mut round, mut bytes, mut with_entries) = (Vec::new(), 0, 0);
             while bytes < ROUND_BYTES
+                && with_entries < ROUND_LOGS_WITH_ENTRIES
                 && let Some(id) = link.next()
             {
                 let planned =
                     self.store.find(id).and_then(|log| plan(&log, &mut log.tail.lock(), link.node, incarnation));
-                bytes += planned.iter().flat_map(|(_, sent)| &sent.scan).map(|scan| scan.max_bytes as u64).sum::<u64>();
+                if let Some(scan) = planned.as_ref().and_then(|(_, sent)| sent.scan.as_ref()) {
+                    (bytes, with_entries) = (bytes + scan.max_bytes as u64, with_entries + 1);
+                }
                 round.extend(planned);
             }
             // A link that has failed goes on trying, since writes are refused until it works.

@@ -1,23 +1,25 @@
 //! The leader of the transaction log: it takes decisions, remembers each until every log has its marker, and gives
 //! readers their snapshots. A new leader learns from the log which decisions may still lack markers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::controller::Command;
 use crate::log::{Control, Entry, Flush, Header, Log, Outcome, Published, Tail};
-use crate::rpc::Op;
+use crate::rpc::{Op, Retries};
 use crate::{CommitNumber, Engine, Epoch, Error, LogId, MILLISECOND, Micros, Offset, Result, SECOND, TopicId, TxnId};
 
 const SEGMENT_BYTES: u64 = 1 << 20;
 /// Commits that come within this share a round of markers.
 const MARKER_INTERVAL: Micros = 2 * MILLISECOND;
 const IDLE_INTERVAL: Micros = 200 * MILLISECOND;
+/// A transaction may have written to thousands of logs.
+const MAX_MARKERS_AT_ONCE: usize = 512;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Decide {
@@ -53,7 +55,7 @@ struct Pending {
     offset: Offset,
     undone: Vec<Range<u32>>,
     /// Those that may lack the marker.
-    logs: Vec<LogId>,
+    logs: BTreeSet<LogId>,
 }
 
 #[derive(Default)]
@@ -66,15 +68,28 @@ struct State {
 }
 
 /// Its lock is taken inside the transaction log's.
-#[derive(Default)]
 pub(crate) struct Coordinator {
     state: Mutex<State>,
     marked: watch::Sender<()>,
+    marker_turns: Semaphore,
+}
+
+impl Default for Coordinator {
+    fn default() -> Self {
+        Self {
+            state: Default::default(),
+            marked: Default::default(),
+            marker_turns: Semaphore::new(MAX_MARKERS_AT_ONCE),
+        }
+    }
 }
 
 impl Pending {
     fn of(Decision { txn, logs, undone, .. }: Decision, header: &Header) -> (CommitNumber, Self) {
-        (CommitNumber(header.position.next().0), Self { txn, offset: header.first_offset, undone, logs })
+        (
+            CommitNumber(header.position.next().0),
+            Self { txn, offset: header.first_offset, undone, logs: logs.into_iter().collect() },
+        )
     }
 
     fn outcome(&self, commit: CommitNumber) -> (TxnId, Outcome) {
@@ -226,10 +241,24 @@ impl Engine {
         }
     }
 
+    /// Tries for a second. Only a try that is under way takes a turn, so logs with no leader keep no other waiting.
+    pub(super) async fn send_marker(self: &Arc<Self>, log: LogId, op: &Arc<Op>) -> Result<()> {
+        let mut retries = Retries::new(self, SECOND);
+        loop {
+            let turn = self.coordinator.marker_turns.acquire().await;
+            let result = self.pursue(log, op, &mut None, 0).await;
+            drop(turn);
+            match result {
+                Err(error @ (Error::Unavailable(_) | Error::OutcomeUnknown(_))) => retries.pause(self, error).await?,
+                result => return result,
+            }
+        }
+    }
+
     async fn mark(self: Arc<Self>, epoch: Epoch, log: LogId, outcomes: Vec<(CommitNumber, (TxnId, Outcome))>) {
         let (commits, outcomes): (Vec<CommitNumber>, _) = outcomes.into_iter().unzip();
         let op = Arc::new(Op::Mark(outcomes));
-        while let Err(error) = self.pursue::<()>(log, &op, &mut None, SECOND).await
+        while let Err(error) = self.send_marker(log, &op).await
             && !matches!(error.before_decision(), Error::TopicDropped)
         {
             self.runtime.sleep(SECOND / 10).await;
@@ -242,7 +271,7 @@ impl Engine {
             if state.epoch == Some(epoch)
                 && let Some(pending) = state.pending.get_mut(&commit)
             {
-                pending.logs.retain(|other| *other != log);
+                pending.logs.remove(&log);
                 if pending.logs.is_empty() && !metadata.prepared.contains_key(&pending.txn) {
                     state.pending.remove(&commit);
                 }

@@ -144,8 +144,8 @@ impl Engine {
 
     /// What this misses, the resolver finds.
     pub(super) async fn mark_aborted(self: &Arc<Self>, txn: TxnId, logs: BTreeSet<LogId>) {
-        let mark = |log| self.at_leader::<()>(log, Op::Mark(vec![(txn, Outcome::Aborted)]), SECOND);
-        join_all(logs.into_iter().map(mark)).await;
+        let op = Arc::new(Op::Mark(vec![(txn, Outcome::Aborted)]));
+        join_all(logs.into_iter().map(|log| self.send_marker(log, &op))).await;
     }
 
     pub(crate) async fn wait_for_incarnation(self: &Arc<Self>, patience: Micros) -> Result<Incarnation> {

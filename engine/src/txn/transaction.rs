@@ -16,6 +16,8 @@ use crate::{CommitNumber, Engine, Error, LogId, Micros, Result, SECOND, Tally, T
 const MAX_UNCONFIRMED_BYTES: u64 = 32 << 20;
 /// When a node's writers are this far ahead together, each may run only a little ahead.
 const MAX_NODE_UNCONFIRMED_BYTES: u64 = 128 << 20;
+/// More calls at once would queue for longer than their callers wait, and then all be made again.
+const MAX_UNCONFIRMED_BATCHES: usize = 512;
 const CROWDED_BYTES: u64 = 64 << 10;
 
 /// A batch that is not known to be published. It is kept to be sent again.
@@ -131,7 +133,7 @@ impl Transaction {
 
     /// A batch that fails stays first in line, until it is undone or a later call gets it through.
     async fn confirm(&mut self, most_bytes: u64) -> Result<()> {
-        while self.unconfirmed_bytes > most_bytes
+        while (self.unconfirmed_bytes > most_bytes || self.unconfirmed.len() >= MAX_UNCONFIRMED_BATCHES)
             && let Some(Unconfirmed { number, log, bytes, op, attempt }) = self.unconfirmed.front_mut()
         {
             let placed = self.writer.engine.pursue(*log, op, attempt, self.patience).await;
