@@ -23,7 +23,6 @@ mod spelling;
 mod survey;
 #[cfg(test)]
 mod tests;
-mod tls;
 
 use std::io::Write;
 

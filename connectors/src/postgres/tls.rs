@@ -19,8 +19,6 @@ use tokio_postgres::Socket;
 use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
 use tokio_rustls::TlsConnector;
 
-use crate::error::{Error, Result};
-
 /// What is checked of the server's certificate.
 pub enum Check<'a> {
     Nothing,
@@ -35,17 +33,18 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn new(check: Check<'_>, own: Option<Arc<CertifiedKey>>) -> Result<Self> {
+    pub fn new(check: Check<'_>, own: Option<Arc<CertifiedKey>>) -> Result<Self, String> {
         let roots = match check {
             Check::Nothing => None,
-            Check::Authority(file) | Check::AuthorityAndName(file) => {
-                Some((file.authorities().map_err(Error::new)?, file.certificates().map_err(Error::new)?))
-            }
+            Check::Authority(file) | Check::AuthorityAndName(file) => Some((file.authorities()?, file.certificates()?)),
         };
         let checks_name = matches!(check, Check::AuthorityAndName(_));
         let verifier = Verifier { roots, checks_name, algorithms: provider().signature_verification_algorithms };
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let builder = builder.map_err(Error::new)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        let builder = builder
+            .map_err(|error| error.to_string())?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         let config = match own {
             Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
             None => builder.with_no_client_auth(),
