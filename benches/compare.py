@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import cluster
+import connectors
 import groups
 import limits
 import partitions
@@ -20,7 +21,7 @@ from servers import Server
 from workloads import Figures
 
 PARTS = ["insert", "commit", "bulk", "aggregate", "table", "large-table", "memory", "seek", "cluster"]
-PARTS += ["sink", "delivery", "members", "limits", "connections", "contention", "partitions", "cost"]
+PARTS += ["sink", "delivery", "members", "limits", "connections", "contention", "partitions", "cost", "connectors"]
 BESIDE_POSTGRES = {"insert", "commit", "bulk", "table", "sink", "aggregate", "contention"}
 FILE_ROWS = 250_000
 COPIES = 8
@@ -124,6 +125,15 @@ def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], r
         workloads.write_copy_file(file, 4 * FILE_ROWS)
         with servers.cluster(program, scratch / "cluster") as nodes:
             alone(*(cluster.cost(nodes, scratch, seconds, file, 4 * FILE_ROWS) for _ in range(rounds)))
+    if "connectors" in parts:
+        workloads.write_copy_file(file, FILE_ROWS)
+        with servers.millrace(program, scratch / "millrace") as ours:
+            connectors.load(ours, file, COPIES)
+            with servers.postgres(scratch / "peer") as theirs:
+                both = partial(connectors.into_postgres, ours, theirs, file, FILE_ROWS, COPIES)
+                alone(*(both(turn % 2 == 1) for turn in range(rounds)))
+            with servers.millrace(program, scratch / "peer") as standby:
+                alone(*(connectors.mirror(ours, standby, FILE_ROWS * COPIES) for _ in range(rounds)))
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ mod backup;
 mod cli;
 mod cluster;
 mod concurrency;
+mod connectors;
 mod console;
 mod driver;
 mod faults;

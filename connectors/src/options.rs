@@ -21,10 +21,13 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
 }
 
 impl Options {
-    /// With no value, it removes the option. False if there was none to remove.
+    /// With no value, it removes the option. False if there is none to remove.
     pub fn set(&mut self, name: &str, value: Option<&str>) -> bool {
         match value {
-            Some(value) => self.0.insert(name.to_owned(), value.to_owned()).is_none_or(|_| true),
+            Some(value) => {
+                self.0.insert(name.to_owned(), value.to_owned());
+                true
+            }
             None => self.0.remove(name).is_some(),
         }
     }

@@ -13,11 +13,6 @@ pub trait Sink: Send {
 
     /// Returns once the destination has stored the rows. After an error, they come again, in another batch.
     async fn write(&mut self, batch: &Batch<'_>) -> Result<Delivery>;
-
-    /// Whether the destination keeps offsets, and so can say that it is [behind](Delivery::Behind).
-    fn keeps_offsets(&self) -> bool {
-        false
-    }
 }
 
 pub struct Batch<'a> {

@@ -30,7 +30,7 @@ pub use engine::{Engine, Options};
 pub use error::{Error, Result};
 pub use ids::{CommitNumber, Epoch, Incarnation, LogId, NodeId, Offset, Position, TopicId, TxnId};
 pub use partitioner::partition_for_key;
-pub use replica::{Arrival, ArrivalStage};
+pub use replica::{Arrival, ArrivalStage, Reach};
 pub use runtime::{FOREVER, MILLISECOND, Micros, Runtime, SECOND, SystemRuntime, Task};
 pub use tally::Tally;
 pub use upkeep::Led;

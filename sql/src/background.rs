@@ -1,4 +1,4 @@
-//! What a node does unasked: retention, checkpoints, sinks, and the conversion or compaction of the partitions that it leads.
+//! What a node does unasked: retention, checkpoints, sinks, sources, and the conversion or compaction of the partitions that it leads.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::database::Database;
 use crate::ddl::Temporaries;
 use crate::error::ToSql;
 use crate::peers::Question;
-use crate::{metrics, sink};
+use crate::{duty, metrics, sink};
 
 const TICK: Duration = Duration::from_millis(200);
 const COMPACTION_TICK: Duration = Duration::from_secs(1);
@@ -80,7 +80,7 @@ impl Database {
         drop(self.background.run(self.history.clone().keep_clearing(self.engine.clone())));
         drop(self.background.run(metrics::keep_logging(self.clone(), self.engine.metadata())));
         drop(self.background.run(Temporaries::keep_sweeping(self.clone())));
-        drop(self.background.run(sink::supervise(self.clone())));
+        drop(self.background.run(duty::supervise(self.clone())));
         drop(self.background.run(sink::keep_expiring(self.clone())));
         let database = self.clone();
         drop(self.background.run(async move {

@@ -28,7 +28,7 @@ use crate::node::{Node, query, text};
 
 pub struct Cluster {
     /// Node 1 comes first.
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
     is_cut_off: [Arc<AtomicBool>; 3],
     peers: [SocketAddr; 3],
     history: TempDir,
@@ -71,7 +71,7 @@ fn relay(to: SocketAddr, stalls: [Arc<AtomicBool>; 2]) -> SocketAddr {
 }
 
 impl Cluster {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let (is_cut_off, peers) = (Default::default(), [(); 3].map(|()| lasting_address()));
         let mut cluster = Self { nodes: Vec::new(), is_cut_off, peers, history: TempDir::new().unwrap() };
         for index in 0..3 {

@@ -59,6 +59,7 @@ scripts!(
     catalog_functions,
     columns,
     compaction,
+    connectors,
     create_as,
     cursors,
     ddl_in_transactions,

@@ -9,6 +9,8 @@ pub struct Definition {
     pub id: String,
     /// Grows with every change to the topic.
     pub version: u64,
+    /// The id of the topic that it is itself a mirror of.
+    pub mirror_of: Option<String>,
     pub schema: String,
     pub name: String,
     /// Dropped columns keep their places.

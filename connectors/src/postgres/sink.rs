@@ -129,8 +129,4 @@ impl Sink for PostgresSink {
             }
         }
     }
-
-    fn keeps_offsets(&self) -> bool {
-        true
-    }
 }

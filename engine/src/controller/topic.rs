@@ -95,6 +95,9 @@ pub struct Topic {
     /// Each partition's end at the last truncation. Keeping it here makes truncation part of a transaction's other
     /// changes; the logs are trimmed to it afterwards.
     pub truncated: Vec<Offset>,
+    /// It takes only [mirrored](crate::Engine::append_mirrored) rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_mirror: bool,
     #[serde(default)]
     pub ties: Ties,
     /// The engine stores this and never reads it.

@@ -60,11 +60,25 @@ impl Store {
         flush: Flush,
     ) -> Result<Header> {
         let (header, end) = (&mut entry.header, &tail.written);
-        let fits = end.active.as_ref().is_some_and(|active| active.bytes + header.entry_bytes() <= segment_bytes);
-        header.starts_segment |= !fits || header.first_offset > end.end_offset;
-        header.position = end.next_position;
+        header.starts_segment |= header.first_offset > end.end_offset;
         header.first_offset = header.first_offset.max(end.end_offset);
         header.timestamp = header.timestamp.max(end.last_timestamp);
+        self.append_as_dated(log, tail, entry, segment_bytes, flush)
+    }
+
+    /// The same, for an entry that keeps its offset and time.
+    pub fn append_as_dated(
+        &self,
+        log: &Arc<Log>,
+        tail: &mut Tail,
+        mut entry: Entry,
+        segment_bytes: u64,
+        flush: Flush,
+    ) -> Result<Header> {
+        let (header, end) = (&mut entry.header, &tail.written);
+        let fits = end.active.as_ref().is_some_and(|active| active.bytes + header.entry_bytes() <= segment_bytes);
+        header.starts_segment |= !fits;
+        header.position = end.next_position;
         header.commit = header.commit.max(end.last_commit);
         self.append_run(log, tail, std::slice::from_ref(&entry), flush).map(|()| entry.header)
     }

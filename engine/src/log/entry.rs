@@ -14,6 +14,7 @@ const VERSION: u8 = 1;
 const IS_CONTROL: u8 = 1;
 const STARTS_SEGMENT: u8 = 2;
 const IS_RUN: u8 = 4;
+const FOLLOWS_GAP: u8 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,6 +33,8 @@ pub struct Header {
     pub starts_segment: bool,
     /// The body is earlier rows that a compaction kept. They have their own offsets, and `rows` is 0.
     pub is_run: bool,
+    /// The offsets between the entry before it and this one hold no row, as if they had been aborted.
+    pub follows_gap: bool,
     pub compression: Compression,
     pub body_bytes: u32,
     pub body_checksum: u32,
@@ -71,7 +74,12 @@ impl Header {
         let (mut out, checksum) = entry[..HEADER_BYTES].split_at_mut(HEADER_BYTES - 4);
         out.put_u16(MAGIC);
         out.put_u8(VERSION);
-        let flags = [(self.is_control, IS_CONTROL), (self.starts_segment, STARTS_SEGMENT), (self.is_run, IS_RUN)];
+        let flags = [
+            (self.is_control, IS_CONTROL),
+            (self.starts_segment, STARTS_SEGMENT),
+            (self.is_run, IS_RUN),
+            (self.follows_gap, FOLLOWS_GAP),
+        ];
         out.put_u8(flags.iter().map(|(set, flag)| u8::from(*set) * flag).sum());
         out.put_u8(self.compression as u8);
         out.put_bytes(0, 3);
@@ -109,6 +117,7 @@ impl Header {
             is_control: flags & IS_CONTROL != 0,
             starts_segment: flags & STARTS_SEGMENT != 0,
             is_run: flags & IS_RUN != 0,
+            follows_gap: flags & FOLLOWS_GAP != 0,
             compression,
             body_bytes: fields.get_u32(),
             body_checksum: fields.get_u32(),

@@ -48,6 +48,9 @@ pub struct LogState {
     pub next_position: Position,
     pub start_offset: Offset,
     pub end_offset: Offset,
+    /// Aborted ones too, and those that are gone.
+    #[serde(default)]
+    pub appended_rows: u64,
     /// Committed rows before this are in `history`.
     pub converted_offset: Offset,
     pub last_timestamp: Micros,
@@ -206,7 +209,11 @@ impl LogState {
         if self.epochs.last().is_none_or(|(epoch, _)| *epoch != header.leader_epoch) {
             Arc::make_mut(&mut self.epochs).push((header.leader_epoch, header.position));
         }
+        if header.follows_gap && self.end_offset < offsets.start {
+            Arc::make_mut(&mut self.aborted).push(self.end_offset..offsets.start);
+        }
         self.next_position = header.position.next();
+        self.appended_rows += u64::from(header.rows);
         self.end_offset = offsets.end;
         self.last_timestamp = header.timestamp;
         self.last_commit = self.last_commit.max(header.commit);

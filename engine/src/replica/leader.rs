@@ -71,7 +71,10 @@ impl Engine {
         if tail.is_in_repair {
             return Err(self.not_leading(log.id));
         }
-        (entry.header.leader_epoch, entry.header.timestamp) = (epoch, self.runtime.wall());
+        // A mirror's time is that of its last row, which the next may be only just after.
+        let is_mirror =
+            entry.header.rows == 0 && self.metadata().topics.get(&log.id.topic).is_some_and(|it| it.is_mirror);
+        (entry.header.leader_epoch, entry.header.timestamp) = (epoch, if is_mirror { 0 } else { self.runtime.wall() });
         let header = self.store.append(log, tail, entry, segment_bytes, flush)?;
         tail.role.leadership().into_iter().for_each(|leadership| leadership.wake(log.id));
         Ok(header)
@@ -114,7 +117,7 @@ impl Engine {
     }
 
     /// Refuses a write while too much that is in memory waits for the disk, or for the followers.
-    fn check_keeps_up(&self, log: LogId, tail: &Tail) -> Result<()> {
+    pub(super) fn check_keeps_up(&self, log: LogId, tail: &Tail) -> Result<()> {
         let laggard = match tail.written.next_position.0 - tail.published.next_position.0 {
             _ if self.store.is_queue_full() => "its leader's disk",
             MAX_STALLED_ENTRIES.. => "one of its replicas",
@@ -154,6 +157,9 @@ impl Engine {
             let mut entry = entry.clone();
             // A log that lost rows may end before a truncation, which would hide the new ones.
             let topic = metadata.topics.get(&log.id.topic);
+            if topic.is_some_and(|topic| topic.is_mirror) {
+                return Err(Error::Conflict(metadata.name_of(log.id)));
+            }
             entry.header.first_offset = topic.map_or(0, |topic| topic.truncated_offset(log.id.partition));
             // A power cut must not leave half of a commit, whatever the topic's `fsync`.
             let flush = if target.fsync || entry.header.txn.is_some() { Flush::Now } else { Flush::Skip };

@@ -16,6 +16,7 @@ mod follower;
 mod leader;
 mod leadership;
 mod link;
+mod mirror;
 mod repair;
 mod roles;
 
@@ -26,6 +27,7 @@ pub(crate) use follower::{Ack, Part};
 pub(crate) use leader::Append;
 pub(crate) use leadership::Leadership;
 pub(crate) use link::Link;
+pub use mirror::Reach;
 pub(crate) use repair::Repairs;
 
 use crate::{Epoch, Position};

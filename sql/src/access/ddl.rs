@@ -46,6 +46,13 @@ pub fn check(env: &Env, ddl: &Ddl) -> Result<()> {
         Ddl::Group(_, ddl) => {
             let own = |name: &String| catalog.group(name).map_or(Ok(()), |it| catalog.require_owner(it));
             match &**ddl {
+                GroupDdl::Create(new) if new.system.is_some() => superuser(catalog, "create a connector"),
+                // Its options say where the node connects to, and which of its files it reads.
+                GroupDdl::Alter { name, action: GroupAction::SetOptions(_), .. }
+                    if catalog.group(name).is_some_and(|table| table.group().connector().is_some()) =>
+                {
+                    superuser(catalog, "change a connector's options")
+                }
                 GroupDdl::Create(new) => new.topics.iter().try_for_each(|name| on(name, Privileges::SELECT)),
                 GroupDdl::Alter { name, action: GroupAction::SetOwner(new), .. } => {
                     own(name).and_then(|()| catalog.require_member(env.role(new)?))

@@ -3,6 +3,7 @@
 //! Views, sequences, namespaces and roles are entries of the same kind, with no partitions.
 
 mod acl;
+mod connector;
 mod group;
 mod namespace;
 mod objects;
@@ -15,7 +16,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use acl::{Acl, DATABASE_ENTRY, Grant, Object};
-pub use group::{Dedup, Group, OnExpired, Sink};
+pub use connector::{Connector, Landing, Mirror, Original, Seek, Source};
+pub use group::{Dedup, Duty, Group, OnExpired, Sink};
 use millrace_engine::controller::{self, Change, Metadata, Ties};
 use millrace_engine::{LogId, Offset, TopicId, partition_for_key};
 use millrace_types::{Column, Error, Result, SqlState};
@@ -66,11 +68,17 @@ impl Topic {
         stored.schema = serde_json::to_value(&schema).expect("plain data serializes");
         let namespace =
             Some(schema.namespace).filter(|oid| ![PUBLIC_OID, NO_NAMESPACE, ROLES, DATABASE_ENTRY.0].contains(oid));
+        stored.is_mirror = schema.mirror.is_some();
+        let landing = schema.group.iter().flat_map(|group| &group.source).filter_map(|source| match source.into {
+            Landing::Schema(oid) if oid != PUBLIC_OID => Some(oid),
+            _ => None,
+        });
+        let others = namespace.into_iter().chain(landing).chain(schema.mirror.as_ref().map(|mirror| mirror.source));
         stored.ties = Ties {
             number: Some(schema.oid).filter(|oid| *oid != 0),
             folder: if schema.namespace == PUBLIC_OID { 0 } else { schema.namespace },
             other_names: schema.index_names().filter(|_| !stored.name.starts_with(INTERNAL)).cloned().collect(),
-            needs: namespace.into_iter().chain(schema.needs()).chain(BTreeSet::from_iter(schema.roles())).collect(),
+            needs: others.chain(schema.needs()).chain(BTreeSet::from_iter(schema.roles())).collect(),
         };
         Self { stored: Arc::new(stored), schema, batches_without_key: AtomicU32::new(0) }
     }
@@ -308,7 +316,7 @@ impl Catalog {
             Err(_) if self.find(name).is_some() => {
                 Err(Error::unsupported(format!("writing to view \"{}\"", name.name), "Write to its tables."))
             }
-            found => found,
+            found => found.and_then(|topic| self.check_writable(&topic).map(|()| topic)),
         }
     }
 

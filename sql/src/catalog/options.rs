@@ -5,7 +5,7 @@ use millrace_engine::controller::{Cleanup, MAX_PARTITIONS, Metadata, Replication
 use millrace_engine::log::Compression;
 use millrace_types::{Context, Error, Result, Scalar, SqlState, parse_text};
 
-use super::Schema;
+use super::{OnExpired, Schema};
 use crate::dialect::TopicOption;
 use crate::units::{parse_bytes, parse_duration};
 
@@ -15,6 +15,9 @@ pub const COMPRESSIONS: [(&str, Compression); 3] =
     [("none", Compression::None), ("lz4", Compression::Lz4), ("zstd", Compression::Zstd)];
 
 pub const CLEANUPS: [(&str, Cleanup); 2] = [("delete", Cleanup::Delete), ("compact", Cleanup::Compact)];
+
+pub const POLICIES: [(&str, OnExpired); 3] =
+    [("error", OnExpired::Error), ("earliest", OnExpired::Earliest), ("latest", OnExpired::Latest)];
 
 pub fn parse_bool(text: &str) -> Option<bool> {
     let mut byte = Vec::new();

@@ -8,7 +8,7 @@ use millrace_types::tuple::{Field, put_field};
 use millrace_types::{Column, Origin, Scalar, Type};
 use serde::{Deserialize, Serialize};
 
-use super::{Acl, Generated, Group, Index, Oid, OnCommit, PUBLIC_OID, Role, SUPERUSER, Sequence, Space, View};
+use super::{Acl, Generated, Group, Index, Mirror, Oid, OnCommit, PUBLIC_OID, Role, SUPERUSER, Sequence, Space, View};
 
 /// OIDs that come together. A relation has its own, then its array type's, its row type's and its view rule's.
 pub const RELATION_OIDS: u32 = 4;
@@ -43,6 +43,8 @@ pub struct Schema {
     pub key_comment: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_commit: Option<OnCommit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<Mirror>,
     /// It is this group's table.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
@@ -75,6 +77,7 @@ impl Default for Schema {
             comment: None,
             key_comment: None,
             on_commit: None,
+            mirror: None,
             group: None,
             view: None,
             sequence: None,

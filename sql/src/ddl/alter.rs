@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use millrace_types::{Error, Result, SqlState};
 
-use super::{Draft, Work, names, sequences, skip_if};
+use super::{Draft, Work, mirror, names, sequences, skip_if};
 use crate::catalog::{ColumnDef, Schema, Topic, options};
 use crate::dialect::{self, Alteration, Statement, TopicOption, quote};
 use crate::error::ToSql;
@@ -210,6 +210,9 @@ impl Work {
         actions: &[Alteration],
         cascades: bool,
     ) -> Result<()> {
+        if actions.iter().any(mirror::is_the_origins) {
+            env.catalog.check_writable(&topic)?;
+        }
         let mut draft = Draft::of(&topic);
         actions.iter().try_for_each(|action| draft.apply(env, action))?;
         draft.check_key_is_kept(&topic)?;
@@ -230,7 +233,7 @@ impl Work {
         self.hand_over_sequences(env, &topic, altered.schema.owner);
         self.drop_users(env, &topic, &altered, cascades)?;
         self.check_rows(&self.edited(env), &topic, &altered).await?;
-        self.check_sinks(env, &topic, cascades).await?;
+        self.check_duties(env, &topic, cascades).await?;
         for action in actions {
             let catalog = self.edited(env).catalog;
             let now = |oid| catalog.by_oid(oid).ok_or_else(|| query::changed(&topic));

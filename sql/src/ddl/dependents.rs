@@ -1,4 +1,4 @@
-//! What views, groups and sinks need of topics, and of each other.
+//! What views, groups, sinks and sources need of topics, and of each other.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 use millrace_engine::TopicId;
 use millrace_types::{Result, SqlState};
 
-use super::Work;
 use super::drop::{Doomed, described};
+use super::{Work, connectors};
 use crate::catalog::{Catalog, Edits, Group, Oid, PUBLIC, PUBLIC_OID, SUPERUSER, Topic};
 use crate::query::{self, Env};
 use crate::sink::Plan;
@@ -18,7 +18,7 @@ pub(super) fn check_group(catalog: &Catalog, group: &Group) -> Result<()> {
         let what = format!("a temporary relation in a {}", group.kind().noun());
         return Err(millrace_types::Error::unsupported(what, "Use one that outlives the session."));
     }
-    let outputs = |group: &Group| Vec::from_iter(group.sink.iter().flat_map(|sink| sink.outputs()));
+    let outputs = |group: &Group| Vec::from_iter(group.outputs());
     let (mut reached, mut next) = (BTreeSet::new(), outputs(group));
     while let Some(topic) = next.pop() {
         if group.topics.contains(&topic) {
@@ -97,13 +97,23 @@ impl Work {
         Ok(())
     }
 
-    /// After a change to `topic`, each sink must mean what it meant in `before`.
-    pub(super) async fn check_sinks(&mut self, before: &Env, topic: &Topic, cascades: bool) -> Result<()> {
+    /// After a change to `topic`, each sink and source must mean what it meant in `before`.
+    pub(super) async fn check_duties(&mut self, before: &Env, topic: &Topic, cascades: bool) -> Result<()> {
         // Whoever owns them, and whatever they may do now.
         let before = &before.as_role(SUPERUSER);
-        for table in users(&before.catalog, topic).filter(|table| table.group().sink.is_some()) {
-            let (after, Ok(old)) = (self.edited(before), Plan::new(before, table.group()).await) else { continue };
-            if !Plan::new(&after, table.group()).await.is_ok_and(|new| new.uses == old.uses) {
+        for table in users(&before.catalog, topic).filter(|table| table.group().duty().is_some()) {
+            let (after, group) = (self.edited(before), table.group());
+            let is_broken = match group.connector() {
+                Some(_) => {
+                    connectors::check(&before.catalog, group).is_ok()
+                        && connectors::check(&after.catalog, group).is_err()
+                }
+                None => match Plan::new(before, group).await {
+                    Ok(old) => !Plan::new(&after, group).await.is_ok_and(|new| new.uses == old.uses),
+                    Err(_) => false,
+                },
+            };
+            if is_broken {
                 let (what, mut doomed) = (described(&before.catalog, topic), Doomed::new(&after.catalog, Vec::new()));
                 doomed.add(&what, |entry| entry.id == table.id);
                 self.drop_doomed(&after, doomed, &format!("change {what} in this way"), cascades)?;

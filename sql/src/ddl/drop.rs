@@ -7,7 +7,7 @@ use millrace_engine::TopicId;
 use millrace_types::{Result, SqlState};
 
 use super::{Work, names, notify, skip_if};
-use crate::catalog::{Catalog, DATABASE_ENTRY, Oid, PUBLIC_ENTRY, PUBLIC_OID, Space, Topic};
+use crate::catalog::{Catalog, DATABASE_ENTRY, Landing, Oid, PUBLIC_ENTRY, PUBLIC_OID, Space, Topic};
 use crate::dialect::{Name, Noun};
 use crate::query::Env;
 use crate::session::Severity;
@@ -55,7 +55,10 @@ impl<'a> Doomed<'a> {
     }
 
     fn add_contents(&mut self, what: &str, namespace: Oid) {
-        self.add(what, |entry| entry.is_relation() && entry.schema.namespace == namespace);
+        self.add(what, |entry| match entry.schema.group.as_ref().and_then(|group| group.source.as_ref()) {
+            Some(source) => source.into == Landing::Schema(namespace),
+            None => entry.is_relation() && entry.schema.namespace == namespace,
+        });
     }
 
     /// Follows the dependencies to their end. Returns the columns that lose their defaults.
@@ -167,6 +170,11 @@ impl Work {
                 self.amend(table, |draft| draft.schema.slots[slot].set_default(None, None));
             }
         }
+        doomed
+            .entries
+            .iter()
+            .filter(|entry| entry.schema.group.is_some())
+            .for_each(|table| self.end_mirror(env, table));
         for entry in doomed.entries {
             entry.schema.group.iter().for_each(|group| self.drop_dedup_table(env, group));
             if entry.schema.space == Some(Space::Ordinary) {

@@ -1,4 +1,4 @@
-//! CREATE, ALTER and DROP of consumer groups, and what sinks share with them.
+//! CREATE, ALTER and DROP of consumer groups, and what sinks and sources share with them.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use datafusion::sql::sqlparser::ast::Expr;
 use millrace_engine::{LogId, Offset};
 use millrace_types::{Error, Result, Scalar, SqlState, Type};
 
-use super::{Draft, Work, skip_if};
-use crate::catalog::{Group, OnExpired, Topic, options};
+use super::{Draft, Work, connectors, skip_if};
+use crate::catalog::{Group, Sink, Source, Topic, options};
 use crate::dialect::{At, GroupAction, GroupDdl, GroupKind, NewGroup, Start, TopicOption};
 use crate::groups::progress::{self, Progress};
 use crate::query::{self, Env};
@@ -17,7 +17,7 @@ use crate::session::Severity;
 /// The statement's expressions, each with the type that it takes if it has none.
 pub fn group_arguments(ddl: &GroupDdl) -> impl Iterator<Item = (&Expr, Type)> {
     let (start, partition) = match ddl {
-        GroupDdl::Create(new) => (Some(&new.start), None),
+        GroupDdl::Create(new) => (new.start.as_ref(), None),
         GroupDdl::Alter { action: GroupAction::Seek { start, partition, .. }, .. } => {
             (Some(&**start), partition.as_deref())
         }
@@ -37,10 +37,8 @@ fn find(env: &Env, kind: GroupKind, name: &str, if_exists: bool) -> Result<Optio
     }
 }
 
-fn set_option(group: &mut Group, name: &str, value: Option<&str>) -> Result<()> {
-    const POLICIES: [(&str, OnExpired); 3] =
-        [("error", OnExpired::Error), ("earliest", OnExpired::Earliest), ("latest", OnExpired::Latest)];
-    let (default, has_members) = (Group::new(String::new(), Vec::new()), group.sink.is_none());
+pub(super) fn set_option(group: &mut Group, name: &str, value: Option<&str>) -> Result<()> {
+    let (default, has_members) = (Group::new(String::new(), Vec::new()), group.duty().is_none());
     match name {
         "max_poll_interval" if has_members => match options::time(name, value)? {
             Some(0) => return Err(SqlState::INVALID_PARAMETER_VALUE.error("max_poll_interval must be longer than 0")),
@@ -49,12 +47,15 @@ fn set_option(group: &mut Group, name: &str, value: Option<&str>) -> Result<()> 
         "session_timeout" if has_members => {
             group.session_timeout = options::time(name, value)?.unwrap_or(default.session_timeout)
         }
-        "delay" => group.delay = options::time(name, value)?,
+        "delay" if group.source.is_none() => group.delay = options::time(name, value)?,
         "on_expired" => {
-            let policy = |text: &str| POLICIES.iter().find(|(name, _)| *name == text).map(|(_, policy)| *policy);
+            let policy =
+                |text: &str| options::POLICIES.iter().find(|(name, _)| *name == text).map(|(_, policy)| *policy);
             group.on_expired =
                 options::parsed(name, value, "'error', 'earliest' or 'latest'", policy)?.unwrap_or(default.on_expired);
         }
+        // The connector knows its own, and checks them all together.
+        _ if group.connector_mut().is_some_and(|connector| connector.options.set(name, value)) => {}
         _ => return Err(options::unrecognized(name)),
     }
     Ok(())
@@ -82,6 +83,7 @@ impl Work {
 
     pub(super) fn drop_group(&mut self, env: &Env, table: &Topic) {
         self.drop_dedup_table(env, table.group());
+        self.end_mirror(env, table);
         self.edits.put(table.id, Some(table), None);
     }
 
@@ -93,23 +95,35 @@ impl Work {
         let mut topics = new.topics.iter().map(|name| Ok(env.catalog.topic(name)?.id)).collect::<Result<Vec<_>>>()?;
         topics.sort();
         topics.dedup();
-        let mut group =
-            Group { sink: new.statement.as_ref().map(|_| Default::default()), ..Group::new(new.name.clone(), topics) };
+        let (mut group, start) = (Group::new(new.name.clone(), topics), new.start.as_ref().unwrap_or(&Start::Earliest));
+        match (new.system, &new.into) {
+            (Some(system), Some(into)) => {
+                let source = group.source.insert(connectors::new_source(env, system, into, &new.options)?);
+                if new.start.is_some() || !source.is_mirror() {
+                    self.seek_source(env, source, start, None).await?;
+                }
+            }
+            (Some(system), None) => {
+                let connector = Some(connectors::new_connector(system));
+                group.sink = Some(Sink { connector, zone: "UTC".into(), ..Sink::default() })
+            }
+            (None, _) => group.sink = new.statement.as_ref().map(|_| Sink::default()),
+        }
         self.set_group_options(env, &mut group, &new.options, true).await?;
         match &new.statement {
             Some(sql) => self.set_statement(env, &mut group, sql).await?,
-            None => super::dependents::check_group(&env.catalog, &group)?,
+            None => self.check_duty(env, &mut group).await?,
         }
-        let starts = self.offsets_at(env, &group, &new.start, None).await?;
+        let starts = self.offsets_at(env, &group, start, None).await?;
+        let mirrored = group.source.as_ref().filter(|source| source.is_mirror()).and_then(Source::topic);
         let mut draft = Draft::internal(env, group.table_name(), progress::schema());
         draft.schema.group = Some(group);
         let (table, now) = (self.add(env, draft).await?, env.database.engine.runtime.wall());
         for (log, offset) in starts {
-            let mut row = Progress::default();
-            row.seek(offset, now);
+            let row = Progress { offset, samples: [(now, offset); 2], ..Progress::default() };
             progress::put(&mut self.writes, &table, log, &row);
         }
-        Ok(())
+        mirrored.and_then(|id| env.catalog.get(id)).map_or(Ok(()), |topic| self.begin_mirror(env, &table, topic))
     }
 
     async fn set_group_options(
@@ -124,7 +138,15 @@ impl Work {
         // The window is the key's.
         given.sort_by_key(|(name, _)| name != "dedup_key");
         for (name, value) in given {
-            if !self.set_sink_option(env, group, name, value.as_deref(), is_new).await? {
+            if !is_new {
+                connectors::check_change(group, name)?;
+            }
+            if let (Some(duty), "dead_letter") = (group.duty_mut(), name.as_str()) {
+                duty.dead_letter = match value {
+                    Some(text) => Some(self.dead_letter_topic(env, text).await?),
+                    None => None,
+                };
+            } else if !self.set_sink_option(env, group, name, value.as_deref(), is_new).await? {
                 set_option(group, name, value.as_deref())?;
             }
         }
@@ -135,7 +157,7 @@ impl Work {
         let (mut group, mut moves) = (old.group().clone(), Vec::new());
         // A sink's statement must be one that its owner may run.
         let as_owner = &env.as_role(old.schema.owner);
-        match (action, &mut group.sink) {
+        match (action, group.duty_mut()) {
             (GroupAction::SetOwner(new), _) => {
                 let new = env.role(new)?;
                 self.amend(old, |draft| draft.set_owner(new));
@@ -143,12 +165,18 @@ impl Work {
             }
             (GroupAction::SetOptions(given), _) => {
                 self.set_group_options(as_owner, &mut group, given, false).await?;
-                self.check_sink(as_owner, &mut group).await?;
+                self.check_duty(as_owner, &mut group).await?;
             }
             (GroupAction::SetStatement(sql), _) => self.set_statement(as_owner, &mut group, sql).await?,
-            (GroupAction::Pause, Some(sink)) => sink.is_paused = true,
-            (GroupAction::Resume, Some(sink)) => (sink.is_paused, sink.failure) = (false, None),
+            (GroupAction::Pause, Some(duty)) => duty.is_paused = true,
+            (GroupAction::Resume, Some(duty)) => (duty.is_paused, duty.failure) = (false, None),
             (GroupAction::Pause | GroupAction::Resume, None) => return Err(Error::internal("a group is no sink")),
+            (GroupAction::Seek { start, partition, keeps_dedup }, _) if old.group().source.is_some() => {
+                self.settle_dedup(env, &mut group, false, *keeps_dedup).await?;
+                if let Some(source) = &mut group.source {
+                    self.seek_source(env, source, start, partition.as_deref()).await?;
+                }
+            }
             (GroupAction::Seek { start, partition, keeps_dedup }, _) => {
                 let (logs, offsets): (Vec<_>, Vec<_>) =
                     self.offsets_at(env, &group, start, partition.as_deref()).await?.into_iter().unzip();
@@ -159,8 +187,8 @@ impl Work {
             }
         }
         let mut draft = Draft::of(old);
-        // So that no batch that a sink began before this change can commit after it.
-        draft.stored.constraints += u32::from(group.sink.is_some());
+        // So that no batch that was begun before this change can commit after it.
+        draft.stored.constraints += u32::from(group.duty().is_some());
         draft.schema.group = Some(group);
         let (table, now) = (draft.finish(), env.database.engine.runtime.wall());
         self.edits.put(old.id, Some(old), Some(table.clone()));

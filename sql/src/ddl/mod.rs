@@ -4,6 +4,7 @@
 mod alter;
 mod columns;
 mod comment;
+mod connectors;
 mod create;
 mod dependents;
 mod drop;
@@ -11,6 +12,7 @@ mod grants;
 mod groups;
 mod indexes;
 mod key;
+mod mirror;
 mod names;
 mod namespaces;
 mod owners;

@@ -16,7 +16,7 @@ impl Draft {
         let old = std::mem::replace(&mut self.schema.owner, new);
         self.schema.acl = self.schema.acl.as_ref().map(|acl| acl.with_owner(old, new));
         // So that no batch that a sink began as the old one can commit after this.
-        self.stored.constraints += u32::from(self.schema.group.as_ref().is_some_and(|group| group.sink.is_some()));
+        self.stored.constraints += u32::from(self.schema.group.as_ref().is_some_and(|group| group.duty().is_some()));
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Draft, Work};
 use crate::catalog::{Dedup, Group, INTERNAL, Names, options};
 use crate::dialect;
 use crate::query::Env;
-use crate::sink::{self, Plan};
+use crate::sink::{self, DeadLetters, Plan};
 
 fn invalid(message: &str) -> Error {
     SqlState::INVALID_PARAMETER_VALUE.error(message)
@@ -16,26 +16,34 @@ fn invalid(message: &str) -> Error {
 impl Work {
     pub(super) async fn set_statement(&mut self, env: &Env, group: &mut Group, sql: &str) -> Result<()> {
         let source_slots = sink::source(env, group)?.schema.slots.len();
+        if group.connector().is_some() {
+            return Err(
+                SqlState::WRONG_OBJECT_TYPE.error(format!("\"{}\" is a connector, and has no statement", group.name))
+            );
+        }
         if let Some(sink) = &mut group.sink {
             (sink.sql, sink.zone, sink.source_slots) = (sql.to_owned(), env.settings.show("timezone")?.1, source_slots);
             sink.names = Names { search_path: env.catalog.search_path.to_vec(), bindings: Vec::new() };
         }
-        self.check_sink(env, group).await
+        self.check_duty(env, group).await
     }
 
-    /// Compiles it, and notes the topics that it uses.
-    pub(super) async fn check_sink(&mut self, env: &Env, group: &mut Group) -> Result<()> {
-        if group.sink.is_some() {
+    /// Checks a connector's options, or compiles a statement and notes the topics that it uses.
+    pub(super) async fn check_duty(&mut self, env: &Env, group: &mut Group) -> Result<()> {
+        if group.connector().is_some() {
+            super::connectors::check(&self.edited(env).catalog, group)?;
+            DeadLetters::of(&self.edited(env), group.duty().and_then(|duty| duty.dead_letter)).await?;
+        } else if group.sink.is_some() {
             let plan = Plan::new(&self.edited(env), group).await?;
             plan.check(&self.edited(env), &mut self.writes).await?;
             if let Some(sink) = &mut group.sink {
-                (sink.target, sink.joined, sink.names) = (plan.uses.target, plan.uses.joined, plan.names);
+                (sink.target, sink.joined, sink.names) = (Some(plan.uses.target), plan.uses.joined, plan.names);
             }
         }
         super::dependents::check_group(&self.edited(env).catalog, group)
     }
 
-    /// False if the option is not one that only sinks have.
+    /// False if the option is not one that only sinks with a statement have.
     pub(super) async fn set_sink_option(
         &mut self,
         env: &Env,
@@ -44,6 +52,9 @@ impl Work {
         value: Option<&str>,
         is_new: bool,
     ) -> Result<bool> {
+        if group.connector().is_some() {
+            return Ok(false);
+        }
         let source = sink::source(env, group)?;
         let Some(sink) = &mut group.sink else { return Ok(false) };
         match (name, value) {
@@ -68,8 +79,6 @@ impl Work {
                 (_, Some(0)) => return Err(invalid("dedup_window must be longer than 0")),
                 (Some(dedup), window) => dedup.window = window,
             },
-            ("dead_letter", None) => sink.dead_letter = None,
-            ("dead_letter", Some(text)) => sink.dead_letter = Some(self.dead_letter_topic(env, text).await?),
             ("on_no_match", _) => {
                 let skips = |text: &str| ["error", "skip"].contains(&text).then_some(text == "skip");
                 sink.skips_no_match = options::parsed(name, value, "'error' or 'skip'", skips)?.unwrap_or(false);
@@ -79,7 +88,7 @@ impl Work {
         Ok(true)
     }
 
-    async fn dead_letter_topic(&mut self, env: &Env, text: &str) -> Result<TopicId> {
+    pub(super) async fn dead_letter_topic(&mut self, env: &Env, text: &str) -> Result<TopicId> {
         let name = dialect::parse_name(text).map_err(|_| invalid("dead_letter takes a topic's name"))?;
         match env.catalog.find(&name) {
             Some(_) => Ok(env.catalog.topic(&name)?.id),

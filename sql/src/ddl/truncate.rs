@@ -27,6 +27,7 @@ impl Work {
 
     /// Moves each partition's start to its end. Returns how many rows that removes.
     pub(super) async fn truncate(&mut self, env: &Env, topics: &[Arc<Topic>]) -> Result<u64> {
+        topics.iter().try_for_each(|topic| env.catalog.check_writable(topic))?;
         for table in topics.iter().filter(|topic| topic.is_table()) {
             self.writes.lock_whole(env, table).await?;
         }

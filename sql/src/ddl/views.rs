@@ -150,7 +150,7 @@ impl Work {
             None => self.add(env, draft).await.map(drop),
             Some(old) => {
                 self.save(env, Some(old), draft).await?;
-                self.check_sinks(env, old, false).await
+                self.check_duties(env, old, false).await
             }
         }
     }

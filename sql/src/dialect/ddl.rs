@@ -10,7 +10,7 @@ use super::parser::{Parser, unknown_statement};
 use super::{Name, Statement, normalize_name};
 
 const OTHER_OBJECTS: &str = "aggregate cast collation constraint database default domain extension foreign function \
-    group materialized node operator policy procedure publication recursive role rule server source statistics \
+    group materialized node operator policy procedure publication recursive role rule server statistics \
     subscription system tablespace trigger type user";
 
 const SERIALS: [(&str, Scalar); 3] =

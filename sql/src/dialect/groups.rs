@@ -1,21 +1,27 @@
-//! Statements about consumer groups and sinks.
+//! Statements about consumer groups, sinks and sources.
 
 use datafusion::sql::sqlparser::ast::Expr;
+use millrace_connectors::System;
 use millrace_types::{Error, Result, SqlState};
 
 use super::parser::Parser;
 use super::{Ddl, Name, RoleName, Start, Statement, TopicOption};
 
-/// A sink is a group too, but each statement is for one of the two.
+/// Sinks and sources are groups too, but each statement is for one kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum GroupKind {
     Group,
     Sink,
+    Source,
 }
 
 impl GroupKind {
     pub fn noun(self) -> &'static str {
-        if self == Self::Sink { "sink" } else { "consumer group" }
+        match self {
+            Self::Group => "consumer group",
+            Self::Sink => "sink",
+            Self::Source => "source",
+        }
     }
 
     pub fn undefined(self, name: &str) -> Error {
@@ -35,10 +41,22 @@ pub struct NewGroup {
     pub name: String,
     pub if_not_exists: bool,
     pub topics: Vec<Name>,
-    pub start: Start,
+    pub start: Option<Start>,
     pub options: Vec<TopicOption>,
     /// A sink's, as written.
     pub statement: Option<String>,
+    /// A connector's.
+    pub system: Option<System>,
+    /// A source's.
+    pub into: Option<NewLanding>,
+}
+
+#[derive(Clone, Debug)]
+pub enum NewLanding {
+    Topic(Name),
+    Schema(String),
+    /// The schema of the origin's name.
+    Unnamed,
 }
 
 #[derive(Clone, Debug)]
@@ -61,9 +79,10 @@ pub enum AckScope {
 }
 
 impl Parser<'_> {
-    /// None unless the statement is about a group or a sink.
+    /// None unless the statement is about one of the three.
     pub fn group_ddl(&mut self, verb: &str) -> Result<Option<Ddl>> {
-        let kind = match self.eat_any(&["consumer group", "sink"]) {
+        let kind = match self.eat_any(&["consumer group", "sink", "source"]) {
+            Some("source") => GroupKind::Source,
             Some("sink") => GroupKind::Sink,
             Some(_) => GroupKind::Group,
             None => return Ok(None),
@@ -83,19 +102,41 @@ impl Parser<'_> {
     }
 
     fn new_group(&mut self, kind: GroupKind) -> Result<NewGroup> {
-        let (if_not_exists, name, is_sink) = (self.eat("if not exists"), self.identifier()?, kind == GroupKind::Sink);
-        self.expect(if is_sink { "from" } else { "on" })?;
-        let topics = if is_sink { vec![self.name()?] } else { self.list(Self::name)? };
-        let start = if self.sees("at") { self.start()? } else { Start::Earliest };
-        if self.sees("into") {
-            return Err(Error::unsupported(
-                "a sink into another system",
-                "Consume in a group, and write from your own program.",
-            ));
+        let (if_not_exists, name) = (self.eat("if not exists"), self.identifier()?);
+        let into = (kind == GroupKind::Source).then(|| self.landing()).transpose()?;
+        self.expect(if kind == GroupKind::Group { "on" } else { "from" })?;
+        let (topics, mut system) = match kind {
+            GroupKind::Group => (self.list(Self::name)?, None),
+            GroupKind::Sink => (vec![self.name()?], None),
+            GroupKind::Source => (Vec::new(), Some(self.system()?)),
+        };
+        let start = self.sees("at").then(|| self.start()).transpose()?;
+        if kind == GroupKind::Sink && self.eat("into") {
+            system = Some(self.system()?);
         }
         let options = if self.eat("with") { self.topic_options(true)? } else { Vec::new() };
-        let statement = is_sink.then(|| self.expect("as").and_then(|()| self.statement_text())).transpose()?;
-        Ok(NewGroup { name, if_not_exists, topics, start, options, statement })
+        let has_statement = kind == GroupKind::Sink && system.is_none();
+        let statement = has_statement.then(|| self.expect("as").and_then(|()| self.statement_text())).transpose()?;
+        Ok(NewGroup { name, if_not_exists, topics, start, options, statement, system, into })
+    }
+
+    fn landing(&mut self) -> Result<NewLanding> {
+        Ok(match self.eat("into") {
+            true if !self.sees("schema from") && self.eat("schema") => NewLanding::Schema(self.identifier()?),
+            true => NewLanding::Topic(self.name()?),
+            false => NewLanding::Unnamed,
+        })
+    }
+
+    fn system(&mut self) -> Result<System> {
+        match self.label()?.as_str() {
+            "postgres" | "postgresql" => Ok(System::Postgres),
+            "kafka" => Ok(System::Kafka),
+            "millrace" => Ok(System::Millrace),
+            other => Err(SqlState::UNDEFINED_OBJECT
+                .error(format!("connector \"{other}\" does not exist"))
+                .with_hint("Sinks write to postgres and kafka, and sources read from kafka and millrace.")),
+        }
     }
 
     fn start(&mut self) -> Result<Start> {
@@ -110,23 +151,23 @@ impl Parser<'_> {
 
     fn group_action(&mut self, kind: GroupKind) -> Result<GroupAction> {
         let verbs = ["seek", "set", "reset", "owner to", "pause", "resume", "as"];
-        Ok(
-            match self
-                .eat_any(&verbs[..if kind == GroupKind::Sink { 7 } else { 4 }])
-                .ok_or_else(|| self.unexpected())?
-            {
-                "seek" => GroupAction::Seek {
-                    start: Box::new(self.start()?),
-                    partition: self.eat("partition").then(|| self.expr().map(Box::new)).transpose()?,
-                    keeps_dedup: self.eat_any(&["keep dedup", "reset dedup"]).map(|words| words == "keep dedup"),
-                },
-                "owner to" => GroupAction::SetOwner(self.role()?),
-                "pause" => GroupAction::Pause,
-                "resume" => GroupAction::Resume,
-                "as" => GroupAction::SetStatement(self.statement_text()?),
-                verb => GroupAction::SetOptions(self.topic_options(verb == "set")?),
+        let count = match kind {
+            GroupKind::Group => 4,
+            GroupKind::Source => 6,
+            GroupKind::Sink => 7,
+        };
+        Ok(match self.eat_any(&verbs[..count]).ok_or_else(|| self.unexpected())? {
+            "seek" => GroupAction::Seek {
+                start: Box::new(self.start()?),
+                partition: self.eat("partition").then(|| self.expr().map(Box::new)).transpose()?,
+                keeps_dedup: self.eat_any(&["keep dedup", "reset dedup"]).map(|words| words == "keep dedup"),
             },
-        )
+            "owner to" => GroupAction::SetOwner(self.role()?),
+            "pause" => GroupAction::Pause,
+            "resume" => GroupAction::Resume,
+            "as" => GroupAction::SetStatement(self.statement_text()?),
+            verb => GroupAction::SetOptions(self.topic_options(verb == "set")?),
+        })
     }
 
     pub fn ack(&mut self) -> Result<Statement> {

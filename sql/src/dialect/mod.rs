@@ -36,7 +36,7 @@ pub use definition::*;
 pub use dml::is_default;
 use grammar::Grammar;
 pub use grants::*;
-pub use groups::{AckScope, GroupAction, GroupDdl, GroupKind, NewGroup};
+pub use groups::{AckScope, GroupAction, GroupDdl, GroupKind, NewGroup, NewLanding};
 use millrace_types::Result;
 pub use parser::{MAX_NAME_BYTES, normalize, normalize_name, quote, select_from, select_list, select_where};
 use parser::{Parser, Signs};

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 use millrace_types::{Error, Type};
 use serde::{Deserialize, Serialize};
 
-use super::{AccessDdl, AckScope, ClusterCommand, Ddl};
+use super::{AccessDdl, AckScope, ClusterCommand, Ddl, GroupAction, GroupDdl};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -108,6 +108,10 @@ impl Statement {
     pub fn is_secret(&self) -> bool {
         match self {
             Self::Ddl(Ddl::Access(ddl)) => matches!(**ddl, AccessDdl::CreateRole { .. } | AccessDdl::AlterRole { .. }),
+            Self::Ddl(Ddl::Group(_, ddl)) => match &**ddl {
+                GroupDdl::Create(new) => new.system.is_some(),
+                other => matches!(other, GroupDdl::Alter { action: GroupAction::SetOptions(_), .. }),
+            },
             _ => matches!(self, Self::Unsupported(_)),
         }
     }

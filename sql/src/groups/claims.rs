@@ -1,10 +1,11 @@
 //! A cursor's hold on its partitions: taking their rows in the group's table, and finding that it has lost them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use millrace_engine::txn::Patience;
 use millrace_engine::{LogId, MILLISECOND, Offset};
-use millrace_types::{Result, SqlState};
+use millrace_types::{Error, Result, SqlState};
 
 use super::progress::{self, Progress};
 use super::{Acked, GroupCursor};
@@ -95,6 +96,35 @@ impl GroupCursor {
         let had_rows = stale.iter().any(|partition| self.claims[partition].is_busy());
         stale.into_iter().for_each(|partition| self.drop_claim(partition));
         had_rows
+    }
+
+    pub fn has_partitions(&self) -> bool {
+        self.member.holdings().values().any(|holding| holding.is_granted)
+    }
+
+    /// The rows of partitions that it has given rows of. It fails if one is no longer its own.
+    pub async fn progress(&mut self, env: &Env, partitions: &BTreeSet<u32>) -> Result<BTreeMap<u32, Progress>> {
+        let logs = self.logs(partitions.iter().copied());
+        let rows = Box::pin(progress::read(env, &mut env.new_writes(), &self.table, &logs)).await?;
+        self.drop_stale(&logs, &rows);
+        match partitions.iter().find(|partition| !self.claims.contains_key(partition)) {
+            Some(partition) => Err(self.lost(&format!("has lost partition {partition}"))),
+            None => Ok(partitions.iter().copied().zip(rows).collect()),
+        }
+    }
+
+    /// Moves the group back to where its destination is. Returns the error that ends the batch.
+    pub async fn go_back(&mut self, env: &Env, offsets: &BTreeMap<u32, Offset>) -> Error {
+        let (logs, claims) = (self.logs(offsets.keys().copied()), &self.claims);
+        let back = |LogId { partition, .. }, row: &mut Progress| {
+            if claims.get(&partition).is_some_and(|claim| claim.generation == row.generation) {
+                (row.offset, row.delivered) = (offsets[&partition], Some(offsets[&partition]));
+                row.generation += 1;
+            }
+        };
+        let moved = Box::pin(progress::change_alone(env, &self.table, &logs, BRIEFLY, back)).await;
+        offsets.keys().for_each(|partition| self.drop_claim(*partition));
+        moved.err().unwrap_or_else(|| self.lost("has gone back"))
     }
 
     /// After the group has changed, which may have been a seek.

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::*;
 use millrace_engine::{Micros, Offset};
-use millrace_types::time::timestamp_to_unix;
 use millrace_types::tuple::{self, Rows};
-use millrace_types::{Column, Error, Result, fixed};
+use millrace_types::{Column, Error, Result};
 
 use super::Declared;
 use crate::access::Need;
-use crate::catalog::{Catalog, ColumnRef, Topic};
+use crate::catalog::{Catalog, Topic};
 use crate::dialect::{Start, normalize, normalize_name};
 use crate::query::{Env, RowExprs, conjuncts};
 use crate::scan::Projection;
@@ -106,15 +105,9 @@ impl Shape {
 
     /// The partition, offset and time of a row in its layout.
     pub fn place_of(&self, row: &[u8]) -> Result<(u32, Offset, Micros)> {
-        let (mut fields, layout) = (Vec::new(), Layout(&self.topic));
+        let mut fields = Vec::with_capacity(Layout(&self.topic).width());
         tuple::split(row, &mut fields)?;
-        let field = |column| fields[layout.index_of(column)].unwrap_or_default();
-        let timestamp = timestamp_to_unix(i64::from_be_bytes(fixed(field(ColumnRef::Timestamp))?));
-        Ok((
-            u32::from_be_bytes(fixed(field(ColumnRef::Partition))?),
-            Offset::from_be_bytes(fixed(field(ColumnRef::Offset))?),
-            timestamp,
-        ))
+        Layout(&self.topic).place(&fields)
     }
 
     /// The rows that pass, as the cursor gives them, and their offsets.

@@ -47,10 +47,13 @@ pub fn figures(page: &mut Page, Env { database, catalog, .. }: &Env) {
         }
     }
     for group in catalog.groups().map(|table| table.group()) {
-        let Some(sink) = &group.sink else { continue };
+        let Some(duty) = group.duty() else { continue };
+        let (label, name, help) = match group.sink {
+            Some(_) => ("sink", "millrace_sink_state", "1 for the state that the sink is in."),
+            None => ("source", "millrace_source_state", "1 for the state that the source is in."),
+        };
         for state in ["running", "paused", "failed"] {
-            page.gauge("millrace_sink_state", "1 for the state that the sink is in.")
-                .add([("sink", &group.name), ("state", state)], sink.state() == state);
+            page.gauge(name, help).add([(label, &group.name), ("state", state)], duty.state() == state);
         }
     }
 }

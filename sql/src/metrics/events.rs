@@ -57,9 +57,12 @@ fn log_nodes(old: &Metadata, new: &Metadata) {
 fn log_sinks(old: &Metadata, catalog: &Catalog) {
     for table in catalog.groups().filter(|table| old.topics.get(&table.id).is_none_or(|it| it.version != table.version))
     {
-        if let Some(failure) = table.group().sink.as_ref().and_then(|sink| sink.failure.as_ref()) {
-            // The rest may quote a row, so it is for `sys.sinks` alone.
-            error!(sink = table.group().name, sqlstate = failure.split(':').next(), "a sink has stopped");
+        let group = table.group();
+        // The rest may quote a row, so it is for the view alone.
+        match (group.duty().and_then(|duty| duty.failure.as_ref()?.split(':').next()), &group.sink) {
+            (Some(sqlstate), Some(_)) => error!(sink = group.name, sqlstate, "a sink has stopped"),
+            (Some(sqlstate), None) => error!(source = group.name, sqlstate, "a source has stopped"),
+            (None, _) => {}
         }
     }
 }

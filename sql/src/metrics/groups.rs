@@ -22,7 +22,7 @@ pub async fn lag(env: &Env) -> Page {
         return page;
     }
     let mut asked = Vec::new();
-    for table in catalog.groups() {
+    for table in catalog.groups().filter(|table| table.group().source.is_none()) {
         let placed = catalog.committed.metadata.partition(LogId { topic: table.id, partition: 0 });
         if placed.is_some_and(|placed| placed.leader == Some(engine.id())) {
             let name = table.group().name.as_str();

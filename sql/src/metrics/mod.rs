@@ -90,4 +90,8 @@ fn traffic(page: &mut Page, Env { database, catalog, .. }: &Env) {
     let sinks = ("sink", sinks.map(|table| (table.id, table.group().name.clone())).collect());
     count("millrace_sink_rows", "Rows that this node applied.", &sinks, |it| it.applied.get());
     count("millrace_sink_dead_letters", "Dead letters that this node wrote.", &sinks, |it| it.dead_letters.get());
+    let sources = catalog.groups().filter(|table| table.group().source.is_some());
+    let sources = ("source", sources.map(|table| (table.id, table.group().name.clone())).collect());
+    count("millrace_source_rows", "Rows that this node brought in.", &sources, |it| it.applied.get());
+    count("millrace_source_dead_letters", "Dead letters that this node wrote.", &sources, |it| it.dead_letters.get());
 }

@@ -29,7 +29,9 @@ use millrace_types::{Column, Context, Error, Result, Type};
 use parking_lot::Mutex;
 pub use row_exprs::{Input, Relations, RowExprs};
 pub use runtime::{Queries, Threads};
-pub use sources::{Pinned, arguments as at_arguments, duration, integer, pin, pin_everything, start_argument, text};
+pub use sources::{
+    Pinned, arguments as at_arguments, duration, integer, pin, pin_everything, start, start_argument, text,
+};
 
 use crate::access::Flow;
 use crate::catalog::{Binding, Catalog, SUPERUSER_NAME, Topic};

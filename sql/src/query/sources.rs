@@ -80,20 +80,13 @@ fn is_null(clause: &str) -> Error {
     SqlState::NULL_NOT_ALLOWED.error(format!("argument of {clause} must not be null"))
 }
 
-async fn resolve(env: &Env, writes: &mut Writes, topic: &Topic, at: &At) -> Result<(Start, Wait)> {
+/// Of any start but a group's, which only a topic's reader knows.
+pub async fn start(env: &Env, writes: &mut Writes, start: &dialect::Start) -> Result<Start> {
     let integer = |bytes: Option<&[u8]>| fixed(bytes.ok_or_else(|| is_null("AT OFFSET"))?).map(i64::from_be_bytes);
-    let start = match &at.start {
+    Ok(match start {
         dialect::Start::Earliest => Start::Earliest,
         dialect::Start::Latest => Start::Latest,
-        dialect::Start::Group { name, peek, .. } => {
-            let table = env.catalog.group_of(name, topic)?;
-            if !peek {
-                let error = SqlState::WRONG_STATE.error("AT GROUP is for the query of a DECLARE");
-                return Err(error.with_hint("DECLARE a cursor to join the group, or add PEEK to read its backlog."));
-            }
-            let rows = Box::pin(progress::read(env, writes, &table, &Vec::from_iter(topic.logs()))).await?;
-            Start::Offsets(rows.iter().map(|row| row.offset as i64).collect())
-        }
+        dialect::Start::Group { .. } => return Err(Error::internal("a group is no place")),
         dialect::Start::Timestamp(expr) => {
             let value = argument(env, writes, "AT TIMESTAMP", expr, Type::TIMESTAMPTZ).await?;
             Start::Timestamp(timestamp_to_unix(integer(value.bytes.as_deref())?))
@@ -104,6 +97,21 @@ async fn resolve(env: &Env, writes: &mut Writes, topic: &Topic, at: &At) -> Resu
                 array::elements(&bytes.unwrap_or_default())?.into_iter().map(integer).collect::<Result<_>>()?,
             ),
         },
+    })
+}
+
+async fn resolve(env: &Env, writes: &mut Writes, topic: &Topic, at: &At) -> Result<(Start, Wait)> {
+    let start = match &at.start {
+        dialect::Start::Group { name, peek, .. } => {
+            let table = env.catalog.group_of(name, topic)?;
+            if !peek {
+                let error = SqlState::WRONG_STATE.error("AT GROUP is for the query of a DECLARE");
+                return Err(error.with_hint("DECLARE a cursor to join the group, or add PEEK to read its backlog."));
+            }
+            let rows = Box::pin(progress::read(env, writes, &table, &Vec::from_iter(topic.logs()))).await?;
+            Start::Offsets(rows.iter().map(|row| row.offset as i64).collect())
+        }
+        other => start(env, writes, other).await?,
     };
     let wait = match &at.wait {
         None if at.follow => Wait::Follow,

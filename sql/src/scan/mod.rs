@@ -36,7 +36,8 @@ use crate::database::Database;
 use crate::session::Notices;
 
 /// Where an `AT` read starts, with its expressions evaluated.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Start {
     Earliest,
     Latest,

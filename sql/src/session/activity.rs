@@ -31,10 +31,11 @@ pub struct Activity {
 
 /// The start of the text, and none of a password.
 pub(super) fn shown(sql: &str, statements: &[Statement]) -> Arc<str> {
-    const WORD: &str = "password";
     let start = &sql[..sql.floor_char_boundary(MAX_QUERY_BYTES)];
-    match statements.iter().any(Statement::is_secret).then(|| start.to_ascii_lowercase().find(WORD)).flatten() {
-        Some(place) => format!("{} …", &start[..place + WORD.len()]).into(),
+    let after = |word: &str| Some(start.to_ascii_lowercase().find(word)? + word.len());
+    let secret = || ["password", "url", "://"].into_iter().filter_map(after).min();
+    match statements.iter().any(Statement::is_secret).then(secret).flatten() {
+        Some(end) => format!("{} …", &start[..end]).into(),
         None => start.into(),
     }
 }

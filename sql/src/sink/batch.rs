@@ -11,13 +11,14 @@ use super::Plan;
 use super::dedup::Seen;
 use super::plan::{Action, Stride};
 use crate::catalog::Group;
+use crate::duty::{is_of_row, shown};
 use crate::groups::Shape;
 use crate::query::Env;
 use crate::write::Writes;
 
 /// What the batch did in one partition.
 #[derive(Default)]
-pub(super) struct Tally {
+pub struct Tally {
     pub next: Offset,
     pub applied: u64,
     pub dead_letters: u64,
@@ -25,11 +26,7 @@ pub(super) struct Tally {
     pub error: Option<(Micros, String)>,
 }
 
-/// Bad data, which no other try would take. The statement itself was planned when it was given, so what is not
-/// supported is a value.
-fn is_of_row(error: &Error) -> bool {
-    ["21", "22", "23", "P0", "54", "0A"].iter().any(|class| error.state.0.starts_with(class))
-}
+pub type Tallies = BTreeMap<u32, Tally>;
 
 fn no_match() -> Error {
     SqlState::NO_DATA_FOUND.error("the UPDATE matched no row")
@@ -42,7 +39,7 @@ pub(super) struct Batch<'a> {
     /// Each row's partition, offset and time.
     places: Vec<(u32, Offset, Micros)>,
     seen: Seen,
-    tallies: BTreeMap<u32, Tally>,
+    tallies: Tallies,
     failure: Option<Error>,
 }
 
@@ -54,7 +51,7 @@ impl<'a> Batch<'a> {
         shape: &Shape,
         writes: &'a mut Writes,
         rows: &'a Rows,
-    ) -> Result<(BTreeMap<u32, Tally>, Option<Error>)> {
+    ) -> Result<(Tallies, Option<Error>)> {
         let mut plan = Plan::new(env, group).await?;
         let places = rows.iter().map(|row| shape.place_of(row)).collect::<Result<Vec<_>>>()?;
         let dedup = group.sink.as_ref().and_then(|sink| sink.dedup.as_ref());
@@ -92,7 +89,7 @@ impl<'a> Batch<'a> {
                 letters.add(self.env, &plan.source, (partition, offset), self.rows.get(index), &error)?;
                 let now = self.env.database.engine.runtime.wall();
                 let tally = self.pass(index, false);
-                tally.error = Some((now, format!("{}: {placed}", error.state.0)));
+                tally.error = Some((now, shown(&placed)));
                 tally.dead_letters += 1;
             }
         }

@@ -1,4 +1,4 @@
-//! The rows that a sink could not apply.
+//! The rows that a sink or a source could not apply.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub fn dead_letter_definition() -> Definition {
     Definition { columns: COLUMNS.map(column).into(), ..Definition::default() }
 }
 
-pub(super) struct DeadLetters {
+pub struct DeadLetters {
     plan: InsertPlan,
     rows: RowsBuilder,
 }
@@ -69,7 +69,8 @@ fn record(env: &Env, source: &Topic, row: &[u8], as_strings: bool) -> Result<Vec
 
 impl DeadLetters {
     /// The topic may have more columns, and other types that these can be assigned to.
-    pub async fn new(env: &Env, topic: TopicId) -> Result<Self> {
+    pub async fn of(env: &Env, topic: Option<TopicId>) -> Result<Option<Self>> {
+        let Some(topic) = topic else { return Ok(None) };
         let topic = env
             .catalog
             .get(topic)
@@ -83,31 +84,36 @@ impl DeadLetters {
             return Err(Error::internal("an INSERT is none"));
         };
         let plan = InsertPlan::new(&over(env, Rows::default()), &insert).await?;
-        plan.check_access(env).map(|()| Self { plan, rows: RowsBuilder::default() })
+        plan.check_access(env).map(|()| Some(Self { plan, rows: RowsBuilder::default() }))
     }
 
-    pub fn add(
+    pub fn add(&mut self, env: &Env, source: &Topic, place: (u32, Offset), row: &[u8], error: &Error) -> Result<()> {
+        let record = record(env, source, row, false).or_else(|_| record(env, source, row, true))?;
+        self.push(&env.catalog.label(source), place, Some(&record), error);
+        Ok(())
+    }
+
+    /// For a record from another system. One too large for a row is left out: its place says where it is.
+    pub fn add_json(
         &mut self,
         env: &Env,
-        source: &Topic,
-        (partition, offset): (u32, Offset),
-        row: &[u8],
+        source: &str,
+        place: (u32, Offset),
+        json: Option<&str>,
         error: &Error,
     ) -> Result<()> {
-        let record = record(env, source, row, false).or_else(|_| record(env, source, row, true))?;
-        let (partition, offset, message) = (partition.to_be_bytes(), offset.to_be_bytes(), error.to_string());
-        self.rows.push(
-            [
-                env.catalog.label(source).as_bytes(),
-                &partition,
-                &offset,
-                error.state.0.as_bytes(),
-                message.as_bytes(),
-                &record,
-            ]
-            .map(Some),
-        );
+        let mut record = Vec::new();
+        json.into_iter().try_for_each(|json| parse_text(Scalar::Jsonb.into(), json, &env.context, &mut record))?;
+        let fits = record.len() + source.len() + error.message.len() + 64 <= env.database.limits.max_row_bytes;
+        self.push(source, place, json.filter(|_| fits).map(|_| &record[..]), error);
         Ok(())
+    }
+
+    fn push(&mut self, source: &str, (partition, offset): (u32, Offset), record: Option<&[u8]>, error: &Error) {
+        let (partition, offset, message) =
+            (partition.to_be_bytes(), offset.to_be_bytes(), error.message.replace('\0', ""));
+        let [source, state, message] = [source, error.state.0, &message].map(|text| Some(text.as_bytes()));
+        self.rows.push([source, Some(&partition), Some(&offset), state, message, record]);
     }
 
     pub async fn store(self, env: &Env, writes: &mut Writes) -> Result<()> {

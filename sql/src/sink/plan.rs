@@ -205,10 +205,7 @@ impl Plan {
             Action::Insert(plan) => plan.check_access(env)?,
             Action::Modify(plan, _) => _ = plan.check_access(env)?,
         }
-        let dead_letters = match sink.dead_letter {
-            Some(topic) => Some(DeadLetters::new(env, topic).await?),
-            None => None,
-        };
+        let dead_letters = DeadLetters::of(env, sink.duty.dead_letter).await?;
         let (uses, shows_tombstones) = (Uses { target, joined, inserted }, names_deleted(&query));
         Ok(Self { uses, source, shows_tombstones, action, stride, needs_match, dead_letters, names, inputs, query })
     }

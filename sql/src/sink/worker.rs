@@ -3,123 +3,145 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+use millrace_types::tuple::Rows;
 use millrace_types::{Error, Result, SqlState};
 
+use super::Plan;
 use super::batch::{Batch, Tally};
+use super::outbound::{self, Outbound};
 use super::plan::Stride;
-use super::{Plan, amend};
 use crate::access::Flow;
-use crate::background::report_on;
 use crate::catalog::Topic;
-use crate::database::Database;
+use crate::dialect::Privileges;
+use crate::duty::{self, Fault, Worker};
 use crate::groups::progress::Progress;
-use crate::groups::{Ack, GroupCursor, Shape};
+use crate::groups::{Ack, Acked, GroupCursor, Shape};
 use crate::query::{self, Env};
 
 const WAIT: Duration = Duration::from_secs(5);
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// A connector's trouble is known to be over only after a poll.
+const CONNECTOR_WAIT: Duration = Duration::from_secs(1);
 
-/// Conflicts, outages and shortages.
-fn is_passing(error: &Error) -> bool {
-    ["08", "40", "53", "55", "57", "58", "72"].iter().any(|class| error.state.0.starts_with(class))
-}
-
-struct Worker {
-    database: Arc<Database>,
+pub(super) struct Member {
     table: Arc<Topic>,
+    /// It joins only a connector or a sink that goes by key, since batches of others could deadlock.
     is_further: bool,
-    /// With how many rows it takes at once.
-    cursor: Option<(GroupCursor, usize)>,
-    /// Why the sink must stop, until that is stored.
-    failure: Option<Error>,
+    cursor: Option<GroupCursor>,
+    /// How many rows it takes at once.
+    batch_rows: usize,
+    /// A connector's, while it has partitions.
+    outbound: Option<Outbound>,
 }
 
-/// A further member of its node joins only a sink that goes by key, since batches of others could deadlock.
-pub(super) async fn run(database: Arc<Database>, table: Arc<Topic>, is_further: bool) -> Result<()> {
-    let (mut worker, mut pause) = (Worker { database, table, is_further, cursor: None, failure: None }, FIRST_PAUSE);
-    loop {
-        match Box::pin(worker.step()).await {
-            Ok(()) => pause = FIRST_PAUSE,
-            Err(error) => {
-                match error.state {
-                    _ if !is_passing(&error) => _ = worker.failure.get_or_insert(error),
-                    SqlState::SERIALIZATION_FAILURE | SqlState::DEADLOCK_DETECTED => {}
-                    _ => report_on(Some(&worker.table.group().name), "a sink could not apply its rows", &error),
-                }
-                tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
-                pause = (pause * 2).min(LONGEST_PAUSE);
+impl Worker for Member {
+    fn step(&mut self, env: Env) -> BoxFuture<'_, Result<Option<Error>, Fault>> {
+        Box::pin(async move {
+            match self.cursor.is_some() {
+                true => self.poll(env.paced(Flow::Produce)).await.map(|()| None),
+                false => Ok(self.join(&env).await.map(|()| None)?),
             }
-        }
+        })
     }
 }
 
-impl Worker {
-    async fn step(&mut self) -> Result<()> {
-        let group = self.table.group();
-        let zone = group.sink.as_ref().map_or("UTC", |sink| &sink.zone);
-        let env_now = || Env::of_node(&self.database, zone).map(|env| env.as_role(self.table.schema.owner));
-        let env = env_now()?.paced(Flow::Produce);
-        if let Some(error) = &self.failure {
-            let text = Some(format!("{}: {error}", error.state.0));
-            amend(&env, &self.table, |_, schema| {
-                schema.group.iter_mut().flat_map(|group| &mut group.sink).for_each(|sink| sink.failure = text.clone())
-            })
-            .await?;
-            return std::future::pending().await;
-        }
-        let Some((cursor, batch_rows)) = &mut self.cursor else {
-            let (plan, name) = (Plan::new(&env, group).await?, (format!("node {}", self.database.engine.id()), false));
+impl Member {
+    pub fn new(table: Arc<Topic>, is_further: bool) -> Self {
+        Self { table, is_further, cursor: None, batch_rows: outbound::BATCH_ROWS, outbound: None }
+    }
+
+    async fn join(&mut self, env: &Env) -> Result<()> {
+        let (group, name) = (self.table.group(), (format!("node {}", env.database.engine.id()), false));
+        let (shape, wait) = if group.connector().is_some() {
+            (Shape::whole(env, super::source(env, group)?, true), CONNECTOR_WAIT)
+        } else {
+            let plan = Plan::new(env, group).await?;
             if self.is_further && !matches!(plan.stride, Stride::ByKey(_)) {
                 return std::future::pending().await;
             }
-            let shape = Shape::whole(&env, plan.source.clone(), plan.shows_tombstones);
-            self.cursor =
-                Some((GroupCursor::open(&env, 0, self.table.clone(), shape, name, WAIT).await?, plan.batch_rows()));
-            return Ok(());
+            self.batch_rows = plan.batch_rows();
+            (Shape::whole(env, plan.source.clone(), plan.shows_tombstones), WAIT)
         };
-        let rows = cursor.poll(&env, *batch_rows, &[], true).await?;
+        self.cursor = Some(GroupCursor::open(env, 0, self.table.clone(), shape, name, wait).await?);
+        Ok(())
+    }
+
+    async fn poll(&mut self, env: Env) -> Result<(), Fault> {
+        let (group, Some(cursor)) = (self.table.group(), &mut self.cursor) else { return Ok(()) };
+        // Before any row, so that the destination is there, and a wrong address shows.
+        match group.connector().filter(|_| cursor.has_partitions()) {
+            Some(connector) if self.outbound.is_none() => {
+                cursor.shape = Shape::whole(&env, super::source(&env, group)?, true);
+                cursor.rewind(&[]);
+                self.outbound = Some(Outbound::open(connector, &cursor.shape.topic).await?);
+            }
+            Some(_) => {}
+            None => self.outbound = None,
+        }
+        let rows = cursor.poll(&env, self.batch_rows, &[], true).await?;
         for (_, warning) in env.notices.take() {
             tracing::warn!(sink = group.name, %warning, "a sink has skipped rows that expired");
         }
         if rows.is_empty() {
             return Ok(());
         }
-        let (env, mut acked) = (env_now()?, Vec::new());
+        let (env, mut acked) = (duty::env_of(&env.database, &self.table)?, Vec::new());
         let source = super::source(&env, group)?;
-        if source.schema != cursor.shape.topic.schema {
-            cursor.shape = Shape::whole(&env, source, cursor.shape.shows_tombstones);
+        if source.schema != cursor.shape.topic.schema || group.connector().is_some() != self.outbound.is_some() {
+            (cursor.shape, self.outbound) = (Shape::whole(&env, source, cursor.shape.shows_tombstones), None);
             cursor.rewind(&[]);
             return Ok(());
         }
-        let commit = async {
-            let mut writes = env.new_writes();
-            writes.quota = Some(env.quota(Flow::Produce));
-            let (tallies, failure) = Batch::apply(&env, group, &cursor.shape, &mut writes, &rows).await?;
-            let ack = Ack::Before(tallies.iter().map(|(partition, tally)| (*partition, tally.next)).collect());
-            let count = |partition: u32, row: &mut Progress| {
-                let Tally { applied, error, .. } = &tallies[&partition];
-                (row.applied, row.error) = (row.applied + applied, error.clone().or(row.error.take()));
-            };
-            cursor.ack(&env, &mut writes, &mut acked, ack, count).await?;
-            if cursor.table.version != self.table.version {
-                return Err(query::changed(&self.table));
-            }
-            writes.check_topics(&*self.database.committed()?, &env.catalog.edits)?;
-            writes.commit_apart(Vec::new()).await?;
-            let traffic = self.database.engine.traffic(self.table.id);
-            traffic.applied.add(tallies.values().map(|tally| tally.applied).sum());
-            traffic.dead_letters.add(tallies.values().map(|tally| tally.dead_letters).sum());
-            Ok(failure)
-        };
-        let result = commit.await;
+        let result = commit(&env, &self.table, cursor, self.outbound.as_mut(), &rows, &mut acked).await;
         cursor.end_transaction(&acked, result.is_ok());
-        if let Err(error) = &result {
-            cursor.rewind(&[]);
-            // The same batch would not fit the next time either.
-            *batch_rows = if error.state == SqlState::OUT_OF_MEMORY { rows.len().div_ceil(2) } else { *batch_rows };
+        match &result {
+            Ok(_) if self.outbound.is_some() => self.batch_rows = (self.batch_rows * 2).min(outbound::BATCH_ROWS),
+            Ok(_) => {}
+            Err(fault) => {
+                cursor.rewind(&[]);
+                self.outbound.take_if(|_| matches!(fault, Fault::Outside(_)));
+                // The same batch might not fit the next time either, in memory or in the time that a call has.
+                if !matches!(fault, Fault::Own(error) if error.state != SqlState::OUT_OF_MEMORY) {
+                    self.batch_rows = rows.len().div_ceil(2);
+                }
+            }
         }
-        self.failure = result?;
-        Ok(())
+        result?.map_or(Ok(()), |failure| Err(Fault::Final(failure)))
     }
+}
+
+/// Applies the rows, and moves the group past them. Gives the error of a row that stops the sink.
+async fn commit(
+    env: &Env,
+    table: &Topic,
+    cursor: &mut GroupCursor,
+    outbound: Option<&mut Outbound>,
+    rows: &Rows,
+    acked: &mut Vec<Acked>,
+) -> Result<Option<Error>, Fault> {
+    let (mut writes, is_outbound) = (env.new_writes(), outbound.is_some());
+    writes.quota = Some(env.quota(Flow::Produce));
+    let (tallies, failure) = match outbound {
+        Some(outbound) => {
+            env.catalog.require(&cursor.shape.topic, Privileges::SELECT)?;
+            outbound.deliver(env, cursor, &mut writes, rows).await?
+        }
+        None => Batch::apply(env, table.group(), &cursor.shape, &mut writes, rows).await?,
+    };
+    let ack = Ack::Before(tallies.iter().map(|(partition, tally)| (*partition, tally.next)).collect());
+    let count = |partition: u32, row: &mut Progress| {
+        let Tally { next, applied, error, .. } = &tallies[&partition];
+        (row.applied, row.error) = (row.applied + applied, error.clone().or(row.error.take()));
+        row.delivered = is_outbound.then_some(*next);
+    };
+    cursor.ack(env, &mut writes, acked, ack, count).await?;
+    if cursor.table.version != table.version {
+        return Err(query::changed(table).into());
+    }
+    writes.check_topics(&*env.database.committed()?, &env.catalog.edits)?;
+    writes.commit_apart(Vec::new()).await?;
+    let traffic = env.database.engine.traffic(table.id);
+    traffic.applied.add(tallies.values().map(|tally| tally.applied).sum());
+    traffic.dead_letters.add(tallies.values().map(|tally| tally.dead_letters).sum());
+    Ok(failure)
 }

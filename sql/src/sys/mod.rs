@@ -2,6 +2,7 @@
 
 mod cluster;
 mod controllers;
+mod duties;
 mod groups;
 mod moves;
 
@@ -18,6 +19,7 @@ use crate::catalog::{Catalog, Oid, Topic};
 use crate::error::ToSql;
 use crate::producers;
 use crate::query::Env;
+use crate::source::mirror;
 
 /// Values as text. Those that it lacks at its end are NULL.
 pub type Row = Vec<Option<String>>;
@@ -34,7 +36,7 @@ pub async fn rows(view: &str, env: &Env) -> Result<Vec<Row>> {
     }
     Ok(match view {
         "topics" => {
-            catalog.topics().filter(|topic| catalog.sees(topic)).map(|topic| topic_row(&catalog, topic)).collect()
+            catalog.topics().filter(|topic| catalog.sees(topic)).map(|topic| topic_row(env, &catalog, topic)).collect()
         }
         "nodes" => cluster::nodes(&catalog.committed.metadata),
         "controllers" => controllers::rows(&catalog.committed.metadata),
@@ -58,7 +60,11 @@ pub async fn rows(view: &str, env: &Env) -> Result<Vec<Row>> {
                 .collect()
         }
         "consumer_lag" => Box::pin(groups::lag_rows(env, &catalog)).await?,
-        "sinks" => Box::pin(groups::sink_rows(env, &catalog)).await,
+        "sinks" => Box::pin(duties::sinks(env, &catalog)).await,
+        "sources" => Box::pin(duties::sources(env, &catalog)).await,
+        "definitions" => (Box::pin(mirror::definitions(env, &catalog)).await.iter())
+            .map(|it| vec![text(&it.name), text(&it.schema), text(&it.id), serde_json::to_string(it).ok()])
+            .collect(),
         "partitions" | "segments" => {
             let (mut rows, (metadata, partitions)) =
                 (Vec::new(), survey(env, &catalog, |topic| catalog.sees(topic)).await?);
@@ -114,7 +120,7 @@ async fn survey<'a>(
     Ok((metadata, partitions.collect()))
 }
 
-fn topic_row(catalog: &Catalog, topic: &Topic) -> Row {
+fn topic_row(env: &Env, catalog: &Catalog, topic: &Topic) -> Row {
     const DAY: Micros = millrace_types::time::MICROS_PER_DAY;
     let (config, interval) =
         (&topic.config, |micros: Micros| text(format!("{} days {} us", micros / DAY, micros % DAY)));
@@ -139,5 +145,7 @@ fn topic_row(catalog: &Catalog, topic: &Topic) -> Row {
         config.ttl.and_then(interval),
         text(catalog.role_name(topic.schema.owner)),
         text(catalog.namespace_of(topic).name),
+        text(mirror::id_of(env, topic)),
+        text(topic.version),
     ]
 }

@@ -80,7 +80,7 @@ pub struct Writes {
     unpaid_bytes: usize,
 }
 
-fn batch_bytes(topic: &Topic) -> usize {
+pub fn batch_bytes(topic: &Topic) -> usize {
     (topic.config.segment_bytes as usize).min(BATCH_BYTES)
 }
 

@@ -13,6 +13,8 @@ use crate::query::{Env, RowExprs, conjuncts};
 pub enum Conflict {
     Fail,
     Skip,
+    /// It takes the old row's place.
+    Replace,
     Update(Box<Upsert>),
 }
 

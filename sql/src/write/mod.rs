@@ -18,7 +18,7 @@ mod table;
 mod written;
 
 pub use assignments::Conditions;
-pub use buffer::{Mark, Writes};
+pub use buffer::{Mark, Writes, batch_bytes};
 pub use conflict::Conflict;
 pub use constraints::{DefaultValue, compile_check};
 pub use copy_options::copy_options;

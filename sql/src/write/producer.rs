@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures::TryStreamExt;
 use millrace_engine::log::Record;
-use millrace_engine::table::MAX_KEY_BYTES;
+use millrace_engine::table::{MAX_KEY_BYTES, Mode};
 use millrace_types::time::Zone;
 use millrace_types::tuple::{self, Field, Rows, RowsBuilder, put_field};
 use millrace_types::{Column, Error, Result, SqlState, fixed};
@@ -12,7 +12,7 @@ use millrace_types::{Column, Error, Result, SqlState, fixed};
 use super::constraints::{DefaultValue, assign, compile_check};
 use super::table::Table;
 use super::{Conflict, Layout, Writes, Written};
-use crate::catalog::{ColumnRef, Topic};
+use crate::catalog::{ColumnDef, ColumnRef, Topic};
 use crate::dialect::Name;
 use crate::producers::Digest;
 use crate::query::{COPIES, Env, Input, Results, RowExprs};
@@ -156,6 +156,25 @@ impl Producer {
         Ok(writes.relieve(&env.database.unsent).await?)
     }
 
+    /// Adds a tombstone for each row's key, whether or not that has a row. The topic must be keyed.
+    pub async fn delete(&self, env: &Env, writes: &mut Writes, rows: &Rows) -> Result<()> {
+        let (rows, mut fields, mut keys) = (self.complete(env, rows, &[]).await?, Vec::new(), Vec::new());
+        let mut padded = RowsBuilder::default();
+        for row in rows.iter() {
+            tuple::split_first(row, self.slots.len(), &mut fields)?;
+            self.check_key(env, &fields)?;
+            padded.push(fields.iter().copied().chain([None]).collect::<Vec<_>>());
+        }
+        let rows = padded.finish();
+        let mut table = Table { env, producer: self, writes, written: &mut Written::default() };
+        if self.topic.is_table() {
+            rows.iter().try_for_each(|row| table.key_of(row).map(|key| keys.push(key)))?;
+            table.lock(Mode::Upsert, &keys).await?;
+        }
+        table.delete(&rows, &Rows::default())?;
+        writes.relieve(&env.database.unsent).await
+    }
+
     /// Adds all of a query's rows, whose columns must be assignable to the inputs.
     pub async fn produce_all(
         &self,
@@ -263,13 +282,25 @@ impl Producer {
         if bytes > env.database.limits.max_row_bytes {
             return Err(Error::row_too_big(env.database.limits.max_row_bytes));
         }
-        let (schema, is_keyed) = (&self.topic.schema, self.topic.config.is_keyed());
-        let key = schema.key.iter().filter(|_| is_keyed).map(|slot| (&schema.slots[*slot], &fields[*slot]));
+        self.check_not_null(env, self.topic.schema.slots.iter().zip(fields).filter(|(column, _)| column.not_null))?;
+        if self.topic.config.is_keyed() { self.check_key(env, fields) } else { Ok(()) }
+    }
+
+    fn check_key(&self, env: &Env, fields: &[Field<'_>]) -> Result<()> {
+        let key = self.topic.schema.key.iter().map(|slot| (&self.topic.schema.slots[*slot], &fields[*slot]));
         if key.clone().map(|(_, field)| 4 + field.map_or(0, <[u8]>::len)).sum::<usize>() > MAX_KEY_BYTES {
             return Err(SqlState::LIMIT_EXCEEDED.error(format!("a key is larger than {MAX_KEY_BYTES} bytes")));
         }
-        let not_null = schema.slots.iter().zip(fields).filter(|(column, _)| column.not_null);
-        match not_null.chain(key).find(|(_, field)| field.is_none()) {
+        self.check_not_null(env, key)
+    }
+
+    #[inline]
+    fn check_not_null<'a>(
+        &self,
+        env: &Env,
+        mut values: impl Iterator<Item = (&'a ColumnDef, &'a Field<'a>)>,
+    ) -> Result<()> {
+        match values.find(|(_, field)| field.is_none()) {
             Some((column, _)) => Err(SqlState::NOT_NULL_VIOLATION
                 .error(format!(
                     "null value in column \"{}\" of relation \"{}\" violates not-null constraint",

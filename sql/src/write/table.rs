@@ -99,6 +99,11 @@ impl<'a> Table<'a> {
             Box::pin(self.upsert(rows, &keys, upsert, wants_places)).await?;
             return fault.map_or(Ok(()), Err);
         }
+        if let Conflict::Replace = conflict {
+            self.lock(Mode::Upsert, &keys).await?;
+            keys.iter().zip(rows.iter()).try_for_each(|(key, row)| self.write(key, row, false, None))?;
+            return fault.map_or(Ok(()), Err);
+        }
         for (index, (key, found)) in keys.iter().zip(self.lock(Mode::Insert, &keys).await?).enumerate() {
             let found = if index > 0 { self.writes.own(self.topic().id, key).unwrap_or(&found) } else { &found };
             match (found.row.is_some(), conflict) {

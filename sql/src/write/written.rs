@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::sql::sqlparser::ast::SelectItem;
-use millrace_engine::log;
 use millrace_engine::table::Found;
-use millrace_types::time::timestamp_from_unix;
+use millrace_engine::{Micros, Offset, log};
+use millrace_types::time::{timestamp_from_unix, timestamp_to_unix};
 use millrace_types::tuple::{self, Field, Rows, RowsBuilder, put_field};
-use millrace_types::{Error, Result};
+use millrace_types::{Error, Result, fixed};
 
 use super::buffer::Placed;
 use crate::catalog::{ColumnRef, Topic};
@@ -40,6 +40,16 @@ impl Layout<'_> {
 
     pub fn width(self) -> usize {
         self.0.schema.slots.len() + Self::AFTER_SLOTS.len()
+    }
+
+    /// The partition, offset and time of a row.
+    pub fn place(self, fields: &[Field<'_>]) -> Result<(u32, Offset, Micros)> {
+        let field = |column| fields[self.index_of(column)].unwrap_or_default();
+        Ok((
+            u32::from_be_bytes(fixed(field(ColumnRef::Partition))?),
+            Offset::from_be_bytes(fixed(field(ColumnRef::Offset))?),
+            timestamp_to_unix(i64::from_be_bytes(fixed(field(ColumnRef::Timestamp))?)),
+        ))
     }
 
     /// The columns that have names, for a row that starts at field `first`.
