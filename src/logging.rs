@@ -33,6 +33,8 @@ pub fn start(level: Level, format: Format) {
     // It tells of each retry, several times a second while a bucket is down.
     let of_object_store = if level == Level::INFO { Level::WARN } else { level };
     let levels = Targets::new().with_default(level).with_target("object_store", of_object_store);
+    // So does Kafka's client, and a connector reports what comes of it.
+    let levels = levels.with_target("krafka", Some(level).filter(|level| *level > Level::INFO));
     tracing_subscriber::registry().with(levels).with(Lines { format, said: Mutex::default() }).init();
     std::panic::set_hook(Box::new(|panic| {
         let backtrace = Some(Backtrace::capture()).filter(|it| it.status() == BacktraceStatus::Captured);

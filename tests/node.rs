@@ -112,6 +112,12 @@ impl Node {
         peak_memory_mib(Pid::from_child(self.process.as_ref().unwrap())).unwrap()
     }
 
+    pub fn sockets(&self) -> usize {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", self.process.as_ref().unwrap().id())).unwrap();
+        let targets = files.filter_map(|file| std::fs::read_link(file.ok()?.path()).ok());
+        targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
+    }
+
     pub async fn connect(&self) -> Client {
         connect(&self.address).await.unwrap()
     }
