@@ -326,7 +326,7 @@ async fn tls_and_sasl_admit_only_the_right_and_show_no_password() {
         AclOperation::Describe,
         AclPermissionType::Allow,
     );
-    broker.client().await.admin().create_acls([only_describe], Default::default()).await.unwrap();
+    broker.client().await.admin().create_acls(vec![only_describe], Default::default()).await.unwrap();
     let [ca, own, stranger] = ["ca.pem", "own.pem", "stranger.pem"].map(|name| broker.file(name));
     let tls = |more: &str| format!("brokers = '{}', topic = 'secured', {more}", broker.tls);
     let sasl = |mechanism: &str, password: &str| {
