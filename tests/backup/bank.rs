@@ -59,6 +59,11 @@ async fn repeat(client: Client, first: &str, then: &str) {
 
 /// The nodes must take backups often. They are killed at work.
 pub async fn work_until_killed(nodes: &mut [&mut Node]) -> Told {
+    work_through(nodes, async {}).await
+}
+
+/// The same, with the kill after `changes`.
+pub async fn work_through(nodes: &mut [&mut Node], changes: impl Future<Output = ()>) -> Told {
     let (told, mut tasks) = (Arc::new(Mutex::new(BTreeSet::new())), JoinSet::new());
     for index in 0..3 {
         tasks.spawn(transfer(nodes[index % nodes.len()].connect().await, told.clone()));
@@ -66,6 +71,7 @@ pub async fn work_until_killed(nodes: &mut [&mut Node]) -> Told {
     tasks.spawn(repeat(nodes[0].connect().await, "", "INSERT INTO ticks VALUES (1)"));
     let join = "DECLARE c CURSOR WITH HOLD FOR SELECT n FROM ticks AT GROUP watchers";
     tasks.spawn(repeat(nodes[nodes.len() - 1].connect().await, join, "FETCH 100 FROM c; ACK c"));
+    changes.await;
     let is_enough = async {
         while told.lock().len() < 200 {
             tokio::time::sleep(Duration::from_millis(20)).await;

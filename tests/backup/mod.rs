@@ -206,3 +206,23 @@ async fn a_restore_needs_an_empty_directory_which_may_hold_the_store() {
     new.start();
     assert!(query(&new.connect().await, "INSERT INTO t VALUES (1)").await.unwrap_err().starts_with("23505"));
 }
+
+#[tokio::test]
+async fn a_restart_neither_hides_nor_puts_off_a_first_backup() {
+    let store = Store::new();
+    let mut node = store.node(&["--backup-interval=0"]);
+    text(&node.connect().await, "CREATE TOPIC t (a int); INSERT INTO t VALUES (1)").await;
+    node.stop(Signal::KILL);
+    node.start();
+    let age = || Scrape::of(&node).get("backup_age_seconds");
+    until(|| age().is_some());
+    assert_eq!(age(), Some(f64::INFINITY));
+    node.stop(Signal::KILL);
+
+    let mut again = store.stopped_node(&["--backup-interval=1h"]);
+    std::fs::rename(node.data(), again.data()).unwrap();
+    again.start();
+    until(|| Scrape::of(&again).get("backup_age_seconds").is_some_and(f64::is_finite));
+    again.stop(Signal::KILL);
+    assert_eq!(text(&store.restored(&[]).0.connect().await, "TABLE t").await, "1");
+}

@@ -57,3 +57,19 @@ async fn a_restore_only_reads_and_does_not_start_once_the_store_has_moved_on() {
     assert!(refusal(&mut new.command()).contains("has another backup"));
     assert_eq!(text(&client, "CHECKPOINT; SELECT sum(a) FROM t").await, "3");
 }
+
+/// A leader that finds itself replaced takes back the root that it has just written, however late that is.
+#[tokio::test]
+async fn a_new_leader_does_not_count_on_the_root_of_the_one_before() {
+    let store = Store::new();
+    let mut node = store.node(&["--backup-interval=0"]);
+    text(&node.connect().await, "CREATE VIEW v AS SELECT 1").await;
+    text(&node.connect().await, "CHECKPOINT").await;
+    let earlier = store.only("millrace-backup/");
+    node.stop(Signal::KILL);
+    node.start();
+    text(&node.connect().await, "CHECKPOINT").await;
+    node.stop(Signal::KILL);
+    drop(std::fs::remove_file(earlier));
+    assert_eq!(text(&store.restored(&[]).0.connect().await, "TABLE v").await, "1");
+}

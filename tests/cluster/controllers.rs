@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::faults::{Fate, Load, rows_of, write};
 use super::*;
 
-async fn until_voting(client: &Client, nodes: &[usize]) {
+pub(super) async fn until_voting(client: &Client, nodes: &[usize]) {
     let expected = Vec::from_iter(nodes.iter().map(|node| format!("{node} voting")));
     eventually(client, "SELECT node_id, state FROM sys.controllers ORDER BY 1", &expected.join(" ")).await;
     let listed = query(client, "SELECT node_id FROM sys.nodes WHERE is_controller ORDER BY 1").await.unwrap();

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use rustix::process::Signal;
 
+use crate::backup::{OFTEN, succeed, until_backed_up};
 use crate::node::{Node, copy_directory, millrace};
 use crate::sql::run_script;
 
@@ -12,6 +13,21 @@ async fn check(directory: &Path, scripts: &[&str]) {
     copy_directory(directory, &node.data());
     let report = millrace().arg("inspect").arg(node.data()).output().unwrap();
     assert!(report.status.success(), "{}", String::from_utf8_lossy(&report.stdout));
+    node.start();
+    for script in scripts {
+        run_script(&node, &format!("formats/{script}.slt")).await;
+    }
+}
+
+/// The directory opens, and its history store alone restores the same.
+async fn check_with_backup(directory: &Path) {
+    let scripts = ["read_merged", "read_roles", "read", "read_objects"];
+    check(directory, &scripts).await;
+    let mut node = Node::stopped(&[]);
+    copy_directory(&directory.join("history"), &node.data().join("history"));
+    for flags in [&["--check"][..], &[]] {
+        succeed(millrace().arg("restore").args(flags).arg("--data").arg(node.data()));
+    }
     node.start();
     for script in scripts {
         run_script(&node, &format!("formats/{script}.slt")).await;
@@ -34,12 +50,19 @@ async fn format_version_1_with_roles_opens_whole() {
     check(&directory, &["read_roles", "read", "read_objects"]).await;
 }
 
+#[tokio::test]
+async fn format_version_1_with_a_merged_file_opens_whole_and_its_backup_is_restored() {
+    check_with_backup(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1-backup")).await;
+}
+
 /// Leaves what it wrote in the target directory, as `tmp/fixture`.
 #[tokio::test]
 async fn the_current_format_opens_whole() {
-    let mut node = Node::new(&[]);
+    let mut node = Node::new(&[OFTEN]);
+    run_script(&node, "formats/write_merged.slt").await;
     // The script's connection must stay open, so that its last transaction is still open at the kill.
     std::mem::forget(run_script(&node, "formats/write.slt").await);
+    until_backed_up(&[&node]);
     node.stop(Signal::KILL);
     for transient in ["reserve", "lock"] {
         std::fs::remove_file(node.data().join(transient)).unwrap();
@@ -51,5 +74,5 @@ async fn the_current_format_opens_whole() {
         std::fs::remove_dir_all(&fixture).unwrap();
     }
     copy_directory(&node.data(), &fixture);
-    check(&fixture, &["read_roles", "read", "read_objects"]).await;
+    check_with_backup(&fixture).await;
 }

@@ -9,6 +9,7 @@
 //! - A file is not [removed](release) while a root in the store names it, unless the store is full.
 //! - Only the leader of the transaction log [takes](take) backups, and it removes nothing until it has confirmed, after
 //!   writing its root, that it still leads. So the next leader finds that root, and all that it names.
+//! - A leader that cannot confirm takes its root back. So the next writes its own, even if nothing has changed.
 //! - A cluster removes nothing, and takes no backup, once another has [taken the store over](takeover).
 
 mod copy;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_engine::meters::seconds;
-use millrace_engine::{Epoch, MILLISECOND, Micros, SECOND};
+use millrace_engine::{Epoch, MILLISECOND, Micros, SECOND, TopicId};
 use millrace_types::{Result, SqlState};
 use parking_lot::Mutex;
 pub use restore::{Destination, Recovered, Restore};
@@ -39,9 +40,10 @@ const RETRY_AFTER: Micros = 10 * SECOND;
 
 #[derive(Default)]
 pub struct Backups {
-    taking: tokio::sync::Mutex<()>,
-    /// The epoch in which this node coordinates, and a time before which the store has every commit.
-    reached: Mutex<Option<(Epoch, Micros)>>,
+    /// With the last root that this node wrote and confirmed.
+    taking: tokio::sync::Mutex<Option<format::RootName>>,
+    /// The epoch in which this node coordinates, and a time before which the store has every commit, if one is known.
+    reached: Mutex<Option<(Epoch, Option<Micros>)>>,
     /// Files that the cluster is done with, and that have not been compared with the backup yet.
     released: Mutex<BTreeSet<String>>,
     spared: tokio::sync::Mutex<release::Spared>,
@@ -58,7 +60,7 @@ impl Database {
     }
 
     async fn keep_backing_up(self: Arc<Self>, interval: Micros) -> Result<()> {
-        let (runtime, mut due) = (&self.engine.runtime, None::<(Epoch, Micros)>);
+        let (runtime, mut due, mut has_failed) = (&self.engine.runtime, None::<(Epoch, Micros)>, false);
         loop {
             if let Some(epoch) = self.engine.coordinating_epoch() {
                 let began = runtime.steady();
@@ -68,7 +70,15 @@ impl Database {
                     Some(_) => None,
                 };
                 if let Some(wait) = wait {
-                    let wait = wait.inspect_err(|error| report("could not take a backup", error));
+                    match &wait {
+                        // Once may be a change of leader. A partition that stays without one stops every backup.
+                        Err(error) if has_failed && error.state == SqlState::INSUFFICIENT_RESOURCES => {
+                            tracing::warn!(sqlstate = error.state.0, %error, retrying = true, "could not take a backup")
+                        }
+                        Err(error) => report("could not take a backup", error),
+                        Ok(_) => {}
+                    }
+                    has_failed = wait.is_err();
                     let retry = runtime.steady() + RETRY_AFTER.min(pause(interval));
                     due = Some((epoch, wait.map_or(retry, |wait| began + wait)));
                 }
@@ -80,17 +90,32 @@ impl Database {
     /// How long a new coordinator waits. A restored cluster does not, since the store has no backup of its own.
     async fn first_wait(&self, epoch: Epoch, interval: Micros) -> Result<Micros> {
         let (shelf, now) = (self.shelf(), self.engine.runtime.wall());
-        let since = match shelf.roots().await?.first() {
-            None => now,
-            Some(name) if Some(name.cluster) != self.engine.cluster_id() => return Ok(0),
-            Some(name) => match shelf.read::<format::Root>(&name.to_string()).await {
-                Err(error) if error.state == SqlState::DATA_CORRUPTED => return Ok(0),
-                root => root?.taken_at,
-            },
+        let is_new = self.engine.metadata().last_topic_id == TopicId::INTERNAL;
+        let since = match shelf.roots().await.map(|roots| roots.first().copied()) {
+            Err(error) => Err(error),
+            Ok(None) if is_new => Ok(now),
+            Ok(None) => {
+                self.note_reached(epoch, None);
+                return Ok(if interval == 0 { pause(interval) } else { interval.min(RETRY_AFTER) });
+            }
+            Ok(Some(name)) if Some(name.cluster) != self.engine.cluster_id() => {
+                self.note_reached(epoch, None);
+                return Ok(0);
+            }
+            Ok(Some(name)) => shelf.read::<format::Root>(&name.to_string()).await.map(|root| root.taken_at),
         };
-        self.backups.reached.lock().take_if(|(known, _)| *known != epoch);
-        self.backups.reached.lock().get_or_insert((epoch, since));
-        Ok((pause(interval) - now.saturating_sub(since).max(0)).max(0))
+        self.note_reached(epoch, since.as_ref().ok().copied());
+        match since {
+            Err(error) if shelf::is_loss(&error) => Ok(0),
+            since => Ok((pause(interval) - now.saturating_sub(since?).max(0)).max(0)),
+        }
+    }
+
+    /// A `CHECKPOINT` in this epoch knows better.
+    fn note_reached(&self, epoch: Epoch, since: Option<Micros>) {
+        let reached = &mut *self.backups.reached.lock();
+        reached.take_if(|(known, _)| *known != epoch);
+        reached.get_or_insert((epoch, since));
     }
 
     /// The end of a `CHECKPOINT`. If that has found a disk full, this is what may free some of it.
@@ -121,7 +146,7 @@ impl Database {
         let (epoch, reached) = (self.engine.coordinating_epoch(), *self.backups.reached.lock());
         if let Some((_, at)) = reached.filter(|(known, _)| Some(*known) == epoch && self.engine.is_informed()) {
             page.gauge("millrace_backup_age_seconds", "Age of the oldest commit that a restore might lack.")
-                .set(seconds(self.engine.runtime.wall().saturating_sub(at).max(0)));
+                .set(at.map_or(f64::INFINITY, |at| seconds(self.engine.runtime.wall().saturating_sub(at).max(0))));
         }
     }
 }

@@ -43,9 +43,9 @@ impl Database {
         let Some(epoch) = self.engine.coordinating_epoch() else { return Ok(false) };
         let database = self.clone();
         let take = async move {
-            let _taking = database.backups.taking.lock().await;
-            let taken_at = database.take(epoch).await?;
-            *database.backups.reached.lock() = Some((epoch, taken_at));
+            let mut confirmed = database.backups.taking.lock().await;
+            let taken_at = database.take(epoch, &mut confirmed).await?;
+            *database.backups.reached.lock() = Some((epoch, Some(taken_at)));
             Ok(())
         };
         if self.history.is_enabled { self.background.run(take).await.map(|()| true) } else { Ok(true) }
@@ -91,7 +91,7 @@ impl Database {
     }
 
     /// Returns the time of the snapshot.
-    async fn take(&self, epoch: Epoch) -> Result<Micros> {
+    async fn take(&self, epoch: Epoch, confirmed: &mut Option<RootName>) -> Result<Micros> {
         let (shelf, cluster) = (self.shelf(), self.engine.cluster_id().unwrap_or_default());
         self.history.reach(&self.engine).await?;
         let (roots, stored) = (shelf.list(Some(ROOTS)).await?, shelf.list(Some(PARTS)).await?);
@@ -115,20 +115,24 @@ impl Database {
             drop(shelf.remove(copier.written.into_inner()).await);
             return Err(error);
         }
+        // Any other root may yet be taken back by its writer.
+        let earlier = earlier.filter(|(name, _)| Some(*name) == *confirmed);
         let unchanged = earlier.filter(|(_, earlier)| earlier.catalog == root.catalog).map(|(name, _)| name);
         let number = names.iter().map(|name| name.number.saturating_add(1)).fold(root.taken_at.max(0) as u64, Ord::max);
-        let name = unchanged.unwrap_or(RootName { epoch, number, cluster }).to_string();
+        let root_name = unchanged.unwrap_or(RootName { epoch, number, cluster });
+        let name = root_name.to_string();
         if unchanged.is_none() {
             shelf.write(&name, format::seal(&root)).await?;
         }
-        let confirmed = async {
+        let confirm = async {
             self.engine.confirm_coordinating(epoch, PATIENCE).await.sql()?;
             self.check_store_is_ours().await
         };
-        if let Err(error) = confirmed.await {
+        if let Err(error) = confirm.await {
             // Another node may be removing what it names. Its parts stay, since that node may be building on them.
             return shelf.remove(Vec::from_iter(unchanged.is_none().then_some(name))).await.and(Err(error));
         }
+        *confirmed = Some(root_name);
         drop(views);
         let needed = BTreeSet::from_iter(root.parts());
         shelf.remove(roots.into_keys().filter(|other| *other != name).collect()).await?;
