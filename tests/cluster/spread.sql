@@ -49,7 +49,7 @@ SELECT a.origin, count(*), sum(b.fare) FROM flights a JOIN flights b ON b.id = a
 SELECT word, count(*) FROM flights JOIN (VALUES ('JFK', 'Kennedy'), ('EWR', 'Newark')) v (code, word) ON code = origin GROUP BY 1 ORDER BY 1 -- there HashJoinExec
 SELECT g, count(id) FROM generate_series(1, 800, 50) g LEFT JOIN (SELECT id, flight, unnest(tags) FROM flights) f ON flight = g GROUP BY 1 ORDER BY 1 -- there mode=Partitioned
 SELECT a.tag, count(*), sum(b.id) FROM (SELECT id, unnest(tags) AS tag FROM flights) a FULL JOIN (SELECT id, flight, unnest(tags) AS tag FROM flights) b ON a.id = b.flight AND a.tag = b.tag GROUP BY 1 ORDER BY 1 -- there mode=Partitioned
-SELECT count(*), sum(b.id) FROM (SELECT flight, unnest(tags) FROM flights) a JOIN (SELECT id, unnest(tags) FROM flights) b ON a.flight = b.id AND a.flight + b.id > random() -- local
+SELECT count(*), sum(b.id) FROM (SELECT flight, unnest(tags) FROM flights) a JOIN (SELECT id, unnest(tags) FROM flights) b ON a.flight = b.id AND a.flight + b.id > random() -- here FilterExec
 SELECT count(*) FROM generate_series(5, 5) g JOIN (SELECT flight, unnest(tags) FROM flights) f ON flight = g -- there mode=Partitioned
 SELECT name, count(*) FROM carriers JOIN flights ON carrier < code GROUP BY 1 ORDER BY 1 -- there NestedLoopJoinExec
 SELECT count(*), sum(id) FROM flights JOIN carriers ON code = carrier WHERE code = 'UA' -- there FilterExec
