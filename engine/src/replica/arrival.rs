@@ -96,8 +96,10 @@ impl Arrivals {
 /// Bytes are copied first and paid for afterwards, since one entry may be of any size.
 #[derive(Default)]
 struct Throttle {
-    /// In millionths of a byte. Below zero, it is what may be copied for free.
+    /// In millionths of a byte.
     owed: i128,
+    /// What the log has grown by, and so may be copied on top of the rate. In the same unit.
+    free: i128,
     paid_at: Micros,
 }
 
@@ -106,15 +108,20 @@ impl Throttle {
         self.owed += bytes * i128::from(SECOND);
     }
 
-    /// How long until nothing is owed.
+    fn allow(&mut self, bytes: i128) {
+        self.free += bytes * i128::from(SECOND);
+    }
+
+    /// How long until nothing is owed. Time pays first, so that none is lost while new rows are copied.
     fn wait(&mut self, rate: u64, now: Micros) -> Micros {
         let earned = i128::from(now - std::mem::replace(&mut self.paid_at, now)) * i128::from(rate);
-        self.owed = (self.owed - earned).max(self.owed.min(0));
-        (self.owed.max(0) as u128).div_ceil(rate.into()).min(PAUSE as u128) as Micros
+        let unpaid = (self.owed - earned).max(0);
+        (self.owed, self.free) = ((unpaid - self.free).max(0), (self.free - unpaid).max(0));
+        (self.owed as u128).div_ceil(rate.into()).min(PAUSE as u128) as Micros
     }
 
     fn next_bytes(&self, rate: u64) -> usize {
-        let bytes = i128::from(rate / 10) - self.owed / i128::from(SECOND);
+        let bytes = i128::from(rate / 10) + self.free / i128::from(SECOND);
         bytes.clamp(MIN_COPY_BYTES as i128, COPY_BYTES as i128) as usize
     }
 }
@@ -164,7 +171,7 @@ impl Engine {
                     self.runtime.sleep(RETRY_AFTER).await;
                 }
             }
-            throttle.owed = throttle.owed.max(0);
+            throttle.free = 0;
         }
     }
 
@@ -219,7 +226,7 @@ impl Engine {
             match next {
                 None if wait == 0 => break,
                 _ if now - looked_at >= LOOK_INTERVAL => {
-                    throttle.charge(-i128::from(self.look_again(id, &mut copy).await?));
+                    throttle.allow(self.look_again(id, &mut copy).await?.into());
                     looked_at = self.runtime.steady();
                 }
                 Some(segment) if wait == 0 => {
