@@ -127,7 +127,6 @@ fn writes_far_above_the_rate_are_not_slowed_and_the_move_still_ends() {
             };
             let (end, longest) = writing(&world, log, ROWS, work).await;
             let took = world.executor.now() - began;
-            eprintln!("TOOK {took} {retention_bytes:?} {end}");
             assert!(took < 25 * SECOND && longest < 500 * MILLISECOND, "it took {took}, and a write {longest}");
             assert!(i64::from(end - ROWS) * 1000 * SECOND / took > 30_000, "only {end} rows were written");
             let kept = numbers(&world.engine(4), log).await.unwrap();
