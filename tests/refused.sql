@@ -100,6 +100,9 @@ ALTER CONSUMER GROUP g SET (delay = '1 hour')
 ALTER CONSUMER GROUP g OWNER TO app
 DROP CONSUMER GROUP g
 CREATE SINK n FROM t AS INSERT INTO c SELECT a FROM t
+CREATE SINK n FROM t INTO postgres WITH (url = 'host=127.0.0.1 port=1', table = 't')
+CREATE SOURCE n INTO t FROM kafka WITH (brokers = '127.0.0.1:1', topic = 't')
+CREATE SOURCE n FROM millrace WITH (url = 'host=127.0.0.1 port=1', schema = 'public')
 ALTER SINK copier PAUSE
 ALTER SINK copier RESUME
 ALTER SINK copier SEEK AT EARLIEST

@@ -14,7 +14,7 @@ pub trait Source: Send {
     async fn locate(&mut self, start: Start) -> Result<Vec<u64>>;
 
     /// Gives committed records, a few megabytes at most. It keeps no position: each call says where to read. It fails
-    /// with `22003` if one of those offsets has expired.
+    /// with `22003` if one of those offsets has expired, and with `55000` if one is beyond the end.
     async fn read(&mut self, wanted: &Wanted) -> Result<Arrivals>;
 
     /// One of the last read's records as it came, in JSON that `jsonb` can hold, for a dead letter.

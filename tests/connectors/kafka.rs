@@ -302,7 +302,7 @@ async fn a_source_starts_where_it_is_told_and_never_jumps_by_itself() {
     until_state(&client, "s", "running 42704").await;
     broker.topic("moving", 1, &[]).await;
     broker.produce(numbered("moving", 10..12, 1).chain(numbered("dated", 5..6, 2))).await;
-    eventually(&client, "SELECT left(last_error, 5) FROM sys.sources WHERE name = 's'", "55000").await;
+    until_state(&client, "s", "failed 55000").await;
     assert_eq!(text(&client, "SELECT count(*) FROM b").await, "4");
     text(&client, "ALTER SOURCE s SEEK AT EARLIEST").await;
     text(&client, "ALTER SOURCE s RESUME").await;

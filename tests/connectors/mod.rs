@@ -1,5 +1,7 @@
 //! Connectors. Those that need a real PostgreSQL or Kafka are run by `tests/connectors/run`.
 
+mod broker;
+mod kafka;
 mod mirror;
 mod postgres;
 

@@ -1,11 +1,11 @@
 //! Data directories stored by earlier code. `docs/storage-format.md` says how to add one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 
 use crate::backup::{OFTEN, succeed, until_backed_up};
-use crate::node::{Node, copy_directory, millrace};
+use crate::node::{Node, copy_directory, millrace, text};
 use crate::sql::run_script;
 
 async fn check(directory: &Path, scripts: &[&str]) {
@@ -55,7 +55,27 @@ async fn format_version_1_with_a_merged_file_opens_whole_and_its_backup_is_resto
     check_with_backup(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1-backup")).await;
 }
 
-/// Leaves what it wrote in the target directory, as `tmp/fixture`.
+#[tokio::test]
+async fn format_version_1_with_connectors_opens_whole() {
+    check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1-connectors"), &["read_connectors"]).await;
+}
+
+/// Leaves what the node wrote in the target directory, under `tmp/`.
+fn kill_and_keep(mut node: Node, name: &str) -> PathBuf {
+    node.stop(Signal::KILL);
+    for transient in ["reserve", "lock"] {
+        std::fs::remove_file(node.data().join(transient)).unwrap();
+    }
+    // It is never trusted after a kill, and is there only if the node had time to write it.
+    drop(std::fs::remove_dir_all(node.data().join("index")));
+    let fixture = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    if fixture.exists() {
+        std::fs::remove_dir_all(&fixture).unwrap();
+    }
+    copy_directory(&node.data(), &fixture);
+    fixture
+}
+
 #[tokio::test]
 async fn the_current_format_opens_whole() {
     let mut node = Node::new(&[OFTEN]);
@@ -63,16 +83,17 @@ async fn the_current_format_opens_whole() {
     // The script's connection must stay open, so that its last transaction is still open at the kill.
     std::mem::forget(run_script(&node, "formats/write.slt").await);
     until_backed_up(&[&node]);
-    node.stop(Signal::KILL);
-    for transient in ["reserve", "lock"] {
-        std::fs::remove_file(node.data().join(transient)).unwrap();
-    }
-    // It is never trusted after a kill, and is there only if the node had time to write it.
-    drop(std::fs::remove_dir_all(node.data().join("index")));
-    let fixture = Path::new(env!("CARGO_TARGET_TMPDIR")).join("fixture");
-    if fixture.exists() {
-        std::fs::remove_dir_all(&fixture).unwrap();
-    }
-    copy_directory(&node.data(), &fixture);
-    check_with_backup(&fixture).await;
+    check_with_backup(&kill_and_keep(node, "fixture")).await;
+}
+
+/// The mirror is paused, so that what opens the fixture connects to nothing.
+#[tokio::test]
+async fn the_current_format_of_connectors_opens_whole() {
+    let (origin, node) = (Node::new(&[]), Node::new(&[]));
+    run_script(&origin, "formats/write_origin.slt").await;
+    let url = format!("postgres://millrace@{}/any", origin.address);
+    let mirror = format!("CREATE SOURCE standby FROM millrace WITH (url = '{url}', schema = 'public')");
+    text(&node.connect().await, &mirror).await;
+    run_script(&node, "formats/write_connectors.slt").await;
+    check(&kill_and_keep(node, "fixture-connectors"), &["read_connectors"]).await;
 }

@@ -92,6 +92,8 @@ impl Reader {
             Err(Fault::Outside(error)) if error.state == SqlState::NUMERIC_OUT_OF_RANGE => {
                 open.pass_expired(&positions, &stored, error).await
             }
+            // If it were retried, it would go on once other records had taken those offsets.
+            Err(Fault::Outside(error)) if error.state == SqlState::WRONG_STATE => Err(Fault::Final(error)),
             Ok(arrivals) if arrivals.next.is_empty() => Ok(()),
             arrivals => open.commit(&env, &self.table, &self.source, &stored, &arrivals?).await,
         }
