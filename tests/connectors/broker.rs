@@ -96,7 +96,11 @@ impl Broker {
         );
         std::fs::write(&settings, lines).unwrap();
         let users = [256, 512].map(|bits| format!("--add-scram SCRAM-SHA-{bits}=[name=alice,password={PASSWORD}]"));
-        tool("kafka.tools.StorageTool", &format!("format -t bWlsbHJhY2UtdGVzdHMtMQ -c {settings} {}", users.join(" ")), "");
+        tool(
+            "kafka.tools.StorageTool",
+            &format!("format -t bWlsbHJhY2UtdGVzdHMtMQ -c {settings} {}", users.join(" ")),
+            "",
+        );
         broker.start();
         broker
     }

@@ -98,7 +98,8 @@ async fn json_rows_come_back_with_their_types_keys_and_order() {
 
     let records = broker.records("typed").await;
     let places = records.iter().map(|it| format!("{} {} {} {}", it.partition, it.offset, shown(&it.key), it.timestamp));
-    let sql = "SELECT _partition, _offset, k, floor(extract(epoch FROM _timestamp) * 1000)::bigint FROM a ORDER BY 1, 2";
+    let sql =
+        "SELECT _partition, _offset, k, floor(extract(epoch FROM _timestamp) * 1000)::bigint FROM a ORDER BY 1, 2";
     assert_eq!(Vec::from_iter(places).join(", "), text(&client, sql).await);
     let first = r#"{"k":"k1","n":1,"d":0.25,"f":"NaN","t":"2024-02-29T10:00:00.123456+00:00","b":"\\x00ff","j":{"x": [1.10]},"a":[1,null],"u":"é\"\n"}"#;
     assert!(records.iter().any(|record| record.value.as_deref() == Some(first.as_bytes())));
@@ -173,7 +174,7 @@ async fn only_committed_transactions_are_read() {
     let begin = async |numbers| {
         producer.begin().unwrap();
         for record in numbered("transactions", numbers, 1) {
-            producer.send(record).await.unwrap();
+            _ = producer.send(record).await.unwrap();
         }
     };
     begin(0..2).await;
@@ -255,7 +256,9 @@ async fn a_record_that_the_broker_refuses_is_a_dead_letter_or_stops_the_sink() {
          CREATE SINK strict FROM t INTO kafka WITH ({strict}, format = 'raw')"
     );
     text(&client, &sql).await;
-    let keys = async |topic| Vec::from_iter(broker.records(topic).await.iter().map(|it| shown(&it.key).parse::<i32>().unwrap()));
+    let keys = async |topic| {
+        Vec::from_iter(broker.records(topic).await.iter().map(|it| shown(&it.key).parse::<i32>().unwrap()))
+    };
     until_sent(&client, "lenient", 297).await;
     assert_eq!(keys("lenient").await, Vec::from_iter((0..300).filter(|n| ![100, 150, 160].contains(n))));
     assert_eq!(text(&client, "SELECT source_offset, sqlstate FROM dead").await, "100 54000, 150 22004, 160 22023");
@@ -326,7 +329,8 @@ async fn tls_and_sasl_admit_only_the_right_and_show_no_password() {
         AclOperation::Describe,
         AclPermissionType::Allow,
     );
-    broker.client().await.admin().create_acls(vec![only_describe], Default::default()).await.unwrap();
+    let mut made = broker.client().await.admin().create_acls(vec![only_describe], Default::default()).await.unwrap();
+    made.remove(0).1.unwrap();
     let [ca, own, stranger] = ["ca.pem", "own.pem", "stranger.pem"].map(|name| broker.file(name));
     let tls = |more: &str| format!("brokers = '{}', topic = 'secured', {more}", broker.tls);
     let sasl = |mechanism: &str, password: &str| {
@@ -340,7 +344,9 @@ async fn tls_and_sasl_admit_only_the_right_and_show_no_password() {
         text(&client, &format!("CREATE SINK {name}_o FROM a INTO kafka WITH ({options})")).await;
         text(&client, &format!("CREATE SOURCE {name}_i INTO b FROM kafka WITH ({options})")).await;
     };
-    for (number, options) in [&tls(&format!("tls_ca = '{ca}', {identity}")), &plain, &scram_256, &scram_512].iter().enumerate() {
+    for (number, options) in
+        [&tls(&format!("tls_ca = '{ca}', {identity}")), &plain, &scram_256, &scram_512].iter().enumerate()
+    {
         create(&format!("good{number}"), options).await;
     }
     eventually(&client, "SELECT count(*), min(n) FROM b", "16 7").await;
@@ -430,7 +436,11 @@ async fn killing_either_side_loses_nothing_and_the_source_repeats_nothing() {
     text(&client, &sql).await;
     for round in 0..4 {
         let (first, end) = (round * ROUND, (round + 1) * ROUND);
-        text(&client, &format!("INSERT INTO a (n, _partition) SELECT n, n % 3 FROM generate_series({first}, {end} - 1) n")).await;
+        text(
+            &client,
+            &format!("INSERT INTO a (n, _partition) SELECT n, n % 3 FROM generate_series({first}, {end} - 1) n"),
+        )
+        .await;
         eventually(&client, &format!("SELECT count(*) > 0 FROM b WHERE n >= {first}"), "t").await;
         if round == 1 {
             broker.kill();
@@ -446,7 +456,8 @@ async fn killing_either_side_loses_nothing_and_the_source_repeats_nothing() {
     }
     until_sent(&client, "o", 4 * ROUND + 1).await;
     let number = |record: &ConsumerRecord| shown(&record.value).replace(r#"{"n":"#, "").replace('}', "");
-    let in_kafka = Vec::from_iter(broker.records("killed").await.iter().map(|it| format!("{} {}", it.partition, number(it))));
+    let in_kafka =
+        Vec::from_iter(broker.records("killed").await.iter().map(|it| format!("{} {}", it.partition, number(it))));
     eventually(&client, &format!("SELECT count(*) >= {} FROM b", in_kafka.len()), "t").await;
     let all = |topic| format!("SELECT _partition, n FROM {topic} ORDER BY _partition, _offset");
     assert!(text(&client, &all("b")).await == in_kafka.join(", "), "the source's topic is not Kafka's");
@@ -489,7 +500,8 @@ async fn a_source_outlives_a_node_of_its_cluster() {
     broker.produce(numbered("spread", 0..90_000, 6)).await;
     text(&client, "CREATE TOPIC t (n int) WITH (partitions = 3)").await;
     text(&client, &format!("CREATE SOURCE s INTO t FROM kafka WITH ({place})")).await;
-    let leader = text(&client, "SELECT max(leader) FROM sys.partitions WHERE topic = 't'").await.parse::<usize>().unwrap();
+    let leader =
+        text(&client, "SELECT max(leader) FROM sys.partitions WHERE topic = 't'").await.parse::<usize>().unwrap();
     assert!(leader > 1);
     eventually(&client, "SELECT count(DISTINCT _partition) FROM t", "3").await;
     cluster.nodes[leader - 1].stop(Signal::KILL);

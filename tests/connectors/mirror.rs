@@ -170,7 +170,8 @@ async fn a_consumer_goes_on_at_the_mirror_where_it_was() {
     let (origin, near, _standby, far) = both().await;
     let position = "SELECT committed_offset FROM sys.consumer_lag WHERE group_name = 'g'";
     text(&near, "CREATE TOPIC t (n int); INSERT INTO t SELECT generate_series(0, 99)").await;
-    text(&near, "CREATE CONSUMER GROUP g ON t; DECLARE c CURSOR WITH HOLD FOR SELECT n FROM t AT GROUP g").await;
+    text(&near, "CREATE CONSUMER GROUP g ON t").await;
+    text(&near, "DECLARE c CURSOR WITH HOLD FOR SELECT n FROM t AT GROUP g").await;
     text(&far, &source(&origin, "", "schema = 'public'")).await;
     eventually(&far, position, "0").await;
     text(&near, "FETCH 30 FROM c").await;

@@ -78,7 +78,7 @@ fn kill_and_keep(mut node: Node, name: &str) -> PathBuf {
 
 #[tokio::test]
 async fn the_current_format_opens_whole() {
-    let mut node = Node::new(&[OFTEN]);
+    let node = Node::new(&[OFTEN]);
     run_script(&node, "formats/write_merged.slt").await;
     // The script's connection must stay open, so that its last transaction is still open at the kill.
     std::mem::forget(run_script(&node, "formats/write.slt").await);

@@ -83,8 +83,8 @@ pub fn rewrite(tokens: Vec<TokenWithSpan>, max_nesting: usize) -> Result<Vec<Tok
     let mut parser = grammar.parser(tokens, max_nesting);
     // For each open bracket, whether a relation may follow a comma there.
     let mut in_from = vec![false];
-    // The `AT` after a new sink's own FROM belongs to that statement.
-    let mut is_sink_source = false;
+    // The `AT` after a new sink's or source's own FROM belongs to that statement.
+    let mut has_own_from = false;
     loop {
         let token = parser.next_token();
         let here = in_from.len() - 1;
@@ -97,10 +97,10 @@ pub fn rewrite(tokens: Vec<TokenWithSpan>, max_nesting: usize) -> Result<Vec<Tok
             Token::SemiColon => in_from = vec![false],
             Token::Word(word) if word.quote_style.is_none() => {
                 use Keyword::*;
-                is_sink_source |=
-                    is_word(&token.token, "sink") && out.last().is_some_and(|last| is_word(&last.token, "create"));
+                has_own_from |= (is_word(&token.token, "sink") || is_word(&token.token, "source"))
+                    && out.last().is_some_and(|last| is_word(&last.token, "create"));
                 match word.keyword {
-                    FROM if std::mem::take(&mut is_sink_source) => {}
+                    FROM if std::mem::take(&mut has_own_from) => {}
                     FROM => in_from[here] |= !out.last().is_some_and(|last| is_word(&last.token, "distinct")),
                     USING => in_from[here] = true,
                     SELECT | WHERE | GROUP | HAVING | WINDOW | ORDER | VALUES | RETURNING => in_from[here] = false,

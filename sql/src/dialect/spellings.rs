@@ -62,6 +62,7 @@ pub fn rewrite(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
                     edits.push((at, lexed("SELECT FROM (VALUES (1)) AS one")));
                 } else if is_word(&token.token, "table")
                     && (is(-1, Token::LParen) || says(-1, "union intersect except"))
+                    && matches!(near(1).map(|next| &next.token), Some(Token::Word(_)))
                 {
                     edits.push((at, lexed("SELECT * FROM")));
                 } else if is_word(&token.token, "interval")
