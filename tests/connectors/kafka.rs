@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use krafka::admin::{AclBinding, AclOperation, AclPermissionType, AclResourceType, TopicPartition};
+use krafka::admin::TopicPartition;
 use krafka::{ConsumerRecord, Record};
 use rustix::process::Signal;
 use tokio_postgres::Client;
@@ -321,16 +321,8 @@ async fn tls_and_sasl_admit_only_the_right_and_show_no_password() {
     broker.topic("secured", 1, &[]).await;
     broker.topic("unreadable", 1, &[]).await;
     broker.produce(numbered("unreadable", 0..1, 1)).await;
-    let only_describe = AclBinding::new(
-        AclResourceType::Topic,
-        "unreadable",
-        "User:alice",
-        "*",
-        AclOperation::Describe,
-        AclPermissionType::Allow,
-    );
-    let mut made = broker.client().await.admin().create_acls(vec![only_describe], Default::default()).await.unwrap();
-    made.remove(0).1.unwrap();
+    let only_describe = "--add --allow-principal User:alice --operation Describe --topic unreadable";
+    tool("org.apache.kafka.tools.AclCommand", &format!("--bootstrap-server {} {only_describe}", broker.plain), "");
     let [ca, own, stranger] = ["ca.pem", "own.pem", "stranger.pem"].map(|name| broker.file(name));
     let tls = |more: &str| format!("brokers = '{}', topic = 'secured', {more}", broker.tls);
     let sasl = |mechanism: &str, password: &str| {
