@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 
 import cluster
-import connectors
 import groups
 import limits
 import partitions
 import servers
 import soak
 import tables
+import transfers
 import workloads
 from servers import Server
 from workloads import Figures
@@ -128,12 +128,12 @@ def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], r
     if "connectors" in parts:
         workloads.write_copy_file(file, FILE_ROWS)
         with servers.millrace(program, scratch / "millrace") as ours:
-            connectors.load(ours, file, COPIES)
+            transfers.load(ours, file, COPIES)
             with servers.postgres(scratch / "peer") as theirs:
-                both = partial(connectors.into_postgres, ours, theirs, file, FILE_ROWS, COPIES)
+                both = partial(transfers.into_postgres, ours, theirs, file, FILE_ROWS, COPIES)
                 alone(*(both(turn % 2 == 1) for turn in range(rounds)))
             with servers.millrace(program, scratch / "peer") as standby:
-                alone(*(connectors.mirror(ours, standby, FILE_ROWS * COPIES) for _ in range(rounds)))
+                alone(*(transfers.mirror(ours, standby, FILE_ROWS * COPIES) for _ in range(rounds)))
 
 
 def main() -> None:

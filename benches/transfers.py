@@ -18,15 +18,18 @@ def until_done(server: Server, create: str, view: str, rows: int) -> float:
     with server.connect() as connection:
         start = time.perf_counter()
         connection.execute(create.encode())
-        while (standing := connection.execute(f"SELECT rows, last_error FROM {view}".encode()).fetchall())[0][0] != rows:
-            expect("the connector's error", standing[0][1], None)
+        while True:
+            [(committed, error)] = connection.execute(f"SELECT rows, last_error FROM {view}".encode())
+            expect("the connector's error", error, None)
+            if committed == rows:
+                return time.perf_counter() - start
             time.sleep(0.02)
-        return time.perf_counter() - start
 
 
 def into_postgres(ours: Server, theirs: Server, file: Path, file_rows: int, copies: int, sink_first: bool) -> Figures:
     """Both write the rows that `load` has put in the topic."""
-    rows, seconds = file_rows * copies, {}
+    rows = file_rows * copies
+    seconds: dict[bool, float] = {}
     for is_sink in (sink_first, not sink_first):
         theirs.recreate("events", COLUMNS, "")
         theirs.settle()
