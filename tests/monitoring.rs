@@ -188,6 +188,8 @@ async fn a_name_forges_no_line_and_no_row_or_statement_is_shown() {
 async fn every_metric_in_the_rules_and_the_docs_is_served_and_every_one_served_is_in_the_docs() {
     let node = with_sinks(&[]).await;
     node.wire().values("CREATE ROLE slow; ALTER ROLE slow SET fetch_bytes_per_second = 1");
+    let source = "CREATE SOURCE m FROM millrace WITH (url = 'host=127.0.0.1 port=1', schema = 'public')";
+    node.wire().values(source);
     let page = Scrape::of(&node).0;
     let names = |text: &str| {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');

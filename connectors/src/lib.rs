@@ -28,10 +28,21 @@ pub enum System {
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     pub columns: Vec<Column>,
+    /// For each of them.
+    pub pasts: Vec<Past>,
     /// Indexes into `columns`. Empty if it has no key.
     pub key: Vec<usize>,
     /// It keeps each key's newest row, and has tombstones.
     pub is_keyed: bool,
+}
+
+/// What a column has kept through the changes to its topic.
+#[derive(Clone, Debug)]
+pub struct Past {
+    /// It stays through a rename, and no other column of the topic ever has it.
+    pub slot: usize,
+    /// What the rows from before the column have, in binary.
+    pub missing: Option<Vec<u8>>,
 }
 
 impl Table {

@@ -21,15 +21,12 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
 }
 
 impl Options {
-    /// With no value, it removes the option. False if there is none to remove.
-    pub fn set(&mut self, name: &str, value: Option<&str>) -> bool {
+    /// With no value, it removes the option, if it is there.
+    pub fn set(&mut self, name: &str, value: Option<&str>) {
         match value {
-            Some(value) => {
-                self.0.insert(name.to_owned(), value.to_owned());
-                true
-            }
-            None => self.0.remove(name).is_some(),
-        }
+            Some(value) => self.0.insert(name.to_owned(), value.to_owned()),
+            None => self.0.remove(name),
+        };
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -63,7 +60,7 @@ impl Options {
     }
 
     pub(crate) fn flag(&self, name: &str) -> Result<Option<bool>> {
-        self.choice(name, &[("true", true), ("false", false), ("on", true), ("off", false)])
+        self.choice(name, &[("true", true), ("false", false), ("on", true), ("off", false), ("1", true), ("0", false)])
     }
 
     /// Names between commas, which may be quoted.

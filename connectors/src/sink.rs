@@ -8,8 +8,8 @@ use millrace_types::{Error, Result};
 
 #[async_trait]
 pub trait Sink: Send {
-    /// Connects, and makes what the destination lacks. It is called once, first.
-    async fn open(&mut self) -> Result<()>;
+    /// Connects, and makes what the destination lacks. It is called once, first, with [`Batch::sink`].
+    async fn open(&mut self, sink: &str) -> Result<()>;
 
     /// Returns once the destination has stored the rows. After an error, they come again, in another batch.
     async fn write(&mut self, batch: &Batch<'_>) -> Result<Delivery>;

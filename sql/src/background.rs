@@ -209,7 +209,10 @@ impl Database {
             };
             let before = epochs();
             self.engine.close_segments(&logs, patience).await.sql()?;
-            let result = self.ask_peers(Question::Convert).await.and(self.ask_peers(Question::Tidy).await);
+            let mut result = Ok(false);
+            for step in [Question::OutwaitBackup, Question::Convert, Question::Tidy] {
+                result = result.and(self.ask_peers(step).await);
+            }
             match self.back_up_after(result.map(drop)).await {
                 Ok(_) if epochs() == before => return Ok(()),
                 Ok(_) => {}

@@ -113,7 +113,10 @@ impl Shift {
                     self.show(trouble).await;
                     continue;
                 }
-                Err(Fault::Own(error) | Fault::Outside(error)) if is_conflict(&error) => None,
+                // A conflict is news only if it keeps coming.
+                Err(Fault::Own(error) | Fault::Outside(error)) if is_conflict(&error) => {
+                    Some(error).filter(|_| pause == LONGEST_PAUSE)
+                }
                 Err(Fault::Own(error)) if is_passing(&error) => {
                     report_on(
                         Some(&group.name),

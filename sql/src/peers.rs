@@ -12,6 +12,7 @@ use crate::error::ToSql;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Question {
+    OutwaitBackup,
     Convert,
     Tidy,
     /// The node that takes backups says so.
@@ -60,6 +61,10 @@ impl Database {
             Catalog { role, ..self.catalog()? }.require_signal(other).map(|()| Some(session))
         };
         match question {
+            Question::OutwaitBackup => {
+                self.outwait_backup().await;
+                Ok(true)
+            }
             Question::Convert => self.background.run(async move { database.convert_all().await }).await.map(|()| true),
             Question::Tidy => self.background.run(async move { database.tidy().await }).await.map(|()| true),
             Question::BackUp => self.back_up().await,

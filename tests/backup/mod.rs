@@ -184,6 +184,40 @@ async fn a_file_that_the_backup_names_outlives_its_topic_until_the_next_backup()
 }
 
 #[tokio::test]
+async fn a_store_that_is_unmounted_takes_no_rows_away() {
+    let (store, away) = (Store::new(), Store::new());
+    let node = store.node(&[]);
+    let client = node.connect().await;
+    text(&client, "CREATE TOPIC t (a int) WITH (local_retention = 0); INSERT INTO t VALUES (1)").await;
+    text(&client, "CHECKPOINT").await;
+    std::fs::rename(store.0.path(), away.0.path()).unwrap();
+    std::fs::create_dir(store.0.path()).unwrap();
+    text(&client, "INSERT INTO t VALUES (2)").await;
+    assert!(query(&client, "CHECKPOINT").await.unwrap_err().starts_with("58030"));
+    assert_eq!(store.files(""), BTreeMap::new());
+    std::fs::rename(away.0.path(), store.0.path()).unwrap();
+    text(&client, "CHECKPOINT").await;
+    assert_eq!(text(&client, "SELECT a FROM t AT OFFSET 0").await, "1, 2");
+}
+
+#[tokio::test]
+async fn connectors_come_back_paused_and_other_sinks_running() {
+    let store = Store::new();
+    let mut old = store.node(&[]);
+    let client = old.connect().await;
+    let create =
+        "CREATE TOPIC t (a int); CREATE TOPIC u (a int); CREATE SINK own FROM t AS INSERT INTO u SELECT a FROM t;
+        CREATE SINK outward FROM t INTO postgres WITH (url = 'host=127.0.0.1 port=1', table = 't')";
+    text(&client, create).await;
+    text(&client, "CHECKPOINT").await;
+    old.stop(Signal::KILL);
+    let (new, said) = store.restored(&[]);
+    assert!(said.contains("wait for RESUME: 1"), "{said}");
+    let states = text(&new.connect().await, "SELECT name, state FROM sys.sinks ORDER BY 1").await;
+    assert_eq!(states, "outward paused, own running");
+}
+
+#[tokio::test]
 async fn a_restore_needs_an_empty_directory_which_may_hold_the_store() {
     let (mut old, mut new) = (Node::new(&[]), Node::stopped(&[]));
     let restore = |node: &Node, flags: &[&str]| {

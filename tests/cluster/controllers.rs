@@ -86,6 +86,8 @@ async fn one_node_grows_to_three_controllers_and_founds_nothing_once_it_is_wiped
     let client = first.connect().await;
     text(&client, "CREATE TOPIC t (a int) WITH (partitions = 2); INSERT INTO t (_partition, a) VALUES (0, 1), (1, 2)")
         .await;
+    text(&client, "CREATE CONSUMER GROUP g ON t AT LATEST").await;
+    text(&client, "SET producer = 'p'").await;
     second.start();
     third.start();
     text(&client, "ALTER NODE 2 SET (controller = true)").await;
@@ -102,6 +104,10 @@ async fn one_node_grows_to_three_controllers_and_founds_nothing_once_it_is_wiped
     assert!(!output.status.success() && said.contains("--controllers"), "{said}");
     let client = second.connect().await;
     text(&client, "INSERT INTO t (_partition, a) VALUES (0, 3), (1, 4)").await;
+    // Millrace's own tables were made with one replica, and have gained one with each controller.
+    assert_eq!(text(&client, "SELECT sum(a) FROM t AT GROUP g PEEK").await, "7");
+    assert_eq!(text(&client, "SELECT name FROM sys.producers").await, "p");
+    text(&client, "CHECKPOINT").await;
 
     // It has founded nothing, so the same directory will do.
     let mut again = node(1, 3);

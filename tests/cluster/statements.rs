@@ -31,7 +31,7 @@ async fn any_node_answers_any_statement() {
     assert!(error(&third, "COMMIT").await.starts_with("40001"));
     assert!(error(&fourth, "INSERT INTO t VALUES (-3)").await.starts_with("23514"));
     assert!(error(&first, "CREATE TOPIC u (a int) WITH (replicas = 5)").await.starts_with("22023"));
-    assert!(error(&first, "ALTER TOPIC t SET (replicas = 2)").await.starts_with("0A000"));
+    assert!(error(&first, "ALTER TOPIC t SET (replicas = 5)").await.starts_with("22023"));
 
     // An open transaction holds AT reads back until any node ends it.
     text(&first, "CREATE TOPIC one (a int) WITH (replicas = 1); BEGIN; INSERT INTO one VALUES (1) RETURNING _offset")

@@ -186,6 +186,52 @@ async fn a_consumer_goes_on_at_the_mirror_where_it_was() {
     text(&near, "ALTER CONSUMER GROUP g SEEK AT LATEST; CREATE CONSUMER GROUP later ON t AT OFFSET 5").await;
     eventually(&far, "SELECT count(*) FROM t AT GROUP later PEEK", "95").await;
     assert_eq!(text(&far, position).await, "20");
+    eventually(&far, STANDING, "running 55000").await;
+    text(&far, "CLOSE c; DROP CONSUMER GROUP g").await;
+    eventually(&far, position, "100").await;
+    eventually(&far, STANDING, "running NULL").await;
+}
+
+#[tokio::test]
+async fn it_says_what_the_origin_hides_from_its_role() {
+    let (origin, near, _standby, far) = both().await;
+    text(&near, "CREATE ROLE reader LOGIN; CREATE TOPIC t (n int); CREATE TOPIC u (n int)").await;
+    text(&far, &source(&origin, "", "schema = 'public'").replace("millrace@", "reader@")).await;
+    eventually(&far, STANDING, "running 42P01").await;
+    text(&near, "GRANT SELECT ON t, u TO reader").await;
+    eventually(&far, STANDING, "running 42501").await;
+    text(&far, "ALTER SOURCE m SET (groups = false)").await;
+    eventually(&far, STANDING, "running NULL").await;
+    text(&near, "REVOKE SELECT ON u FROM reader").await;
+    eventually(&far, r#"SELECT last_error LIKE '42P01%"u"%' FROM sys.sources"#, "t").await;
+}
+
+#[tokio::test]
+async fn topics_may_exchange_their_names() {
+    let (origin, near, _standby, far) = both().await;
+    text(&near, "CREATE TOPIC t (n int); CREATE TOPIC u (n int); INSERT INTO t VALUES (1); INSERT INTO u VALUES (2)")
+        .await;
+    text(&far, &source(&origin, "", "schema = 'public'")).await;
+    eventually(&far, "SELECT t.n, u.n FROM t, u", "1 2").await;
+    text(&near, "ALTER TOPIC t RENAME TO x; ALTER TOPIC u RENAME TO t; ALTER TOPIC x RENAME TO u").await;
+    text(&near, "INSERT INTO t VALUES (10)").await;
+    eventually(&far, "SELECT sum(t.n), min(u.n) FROM t, u", "12 1").await;
+}
+
+#[tokio::test]
+async fn it_gets_past_a_host_that_hangs_and_goes_on_in_a_truncated_topic() {
+    let (origin, near, _standby, far) = both().await;
+    let hung = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let create = source(&origin, "INTO t", "topic = 't'").replace("/any", "/any?connect_timeout=1");
+    let create = create.replace('@', &format!("@{},", hung.local_addr().unwrap()));
+    text(&near, "CREATE TOPIC t (n int); INSERT INTO t VALUES (1), (2)").await;
+    text(&near, "TRUNCATE t").await;
+    text(&far, &format!("CREATE TOPIC t (n int); {create}")).await;
+    eventually(&far, "SELECT end_offset FROM sys.partitions", "2").await;
+    text(&far, "DROP SOURCE m").await;
+    text(&near, "INSERT INTO t VALUES (3)").await;
+    text(&far, &create).await;
+    eventually(&far, "SELECT _offset, n FROM t", "2 3").await;
 }
 
 #[tokio::test]
@@ -228,11 +274,16 @@ async fn rows_that_expired_at_the_origin_are_not_skipped_in_silence() {
     eventually(&far, "SELECT _offset, n FROM t", "2 2").await;
     assert_eq!(refusal(&far, "SELECT * FROM t AT OFFSET 0").await, "22003");
     text(&far, "ALTER SOURCE m PAUSE").await;
+    // Having lost its own rows too does not make it a new mirror.
+    text(&far, "ALTER TOPIC t SET (retention = '1 ms')").await;
     expire(3).await;
+    text(&far, "CHECKPOINT").await;
+    eventually(&far, "SELECT count(*) FROM t", "0").await;
+    text(&far, "ALTER TOPIC t RESET (retention)").await;
     text(&far, "ALTER SOURCE m RESUME").await;
     eventually(&far, STANDING, "failed 22003").await;
     text(&far, "ALTER SOURCE m SET (on_expired = 'earliest'); ALTER SOURCE m RESUME").await;
-    eventually(&far, "SELECT _offset FROM t AT EARLIEST", "2 5").await;
+    eventually(&far, "SELECT _offset FROM t AT EARLIEST", "5").await;
 }
 
 #[tokio::test]

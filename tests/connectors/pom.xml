@@ -1,4 +1,4 @@
-<!-- Apache Kafka's broker and tools, for tests/connectors/run. -->
+<!-- Apache Kafka's broker and tools, for the tests of connectors and the benchmark. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>millrace</groupId>

@@ -43,6 +43,37 @@ async fn every_type_and_any_name_arrive_in_a_table_that_it_makes_and_widens() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: tests/connectors/run"]
+async fn no_change_to_the_source_puts_a_value_in_another_column() {
+    let (postgres, far, _node, near) = both().await;
+    text(&near, "CREATE TABLE t (id int PRIMARY KEY, z int); INSERT INTO t VALUES (1, 1)").await;
+    text(&near, &sink(&postgres, "t", "table = 't'")).await;
+    eventually(&near, STANDING, "running 1 NULL").await;
+    text(&near, "ALTER TABLE t ADD COLUMN s text DEFAULT 'it''s'; INSERT INTO t VALUES (2, 2, NULL)").await;
+    eventually(&far, "SELECT id, s FROM t ORDER BY 1", "1 it's 2 NULL").await;
+    for (rows, change, mend) in
+        [(2, "RENAME id TO key", "RENAME id TO key"), (3, "DROP z, ADD z text", "RENAME z TO earlier")]
+    {
+        text(&near, &format!("ALTER TABLE t {change}; INSERT INTO t (key, z) VALUES ({rows} + 1, '9')")).await;
+        eventually(&near, STANDING, &format!("running {rows} 42703")).await;
+        text(&far, &format!("ALTER TABLE t {mend}")).await;
+        eventually(&near, STANDING, &format!("running {} NULL", rows + 1)).await;
+    }
+    assert_eq!(text(&far, "SELECT key, earlier, z FROM t WHERE key > 2 ORDER BY 1").await, "3 9 NULL, 4 NULL 9");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: tests/connectors/run"]
+async fn a_refused_row_too_large_for_a_dead_letter_leaves_its_place() {
+    let (postgres, far, _node, near) = both().await;
+    text(&far, "CREATE TABLE t (y bytea CHECK (length(y) < 9))").await;
+    text(&near, "CREATE TOPIC t (y bytea); INSERT INTO t VALUES (repeat('x', 9000000)::bytea), ('x')").await;
+    text(&near, &sink(&postgres, "t", "table = 't', dead_letter = 'dead'")).await;
+    eventually(&near, "SELECT source_offset, sqlstate, record FROM dead", "0 23514 NULL").await;
+    eventually(&far, "SELECT count(*) FROM t", "1").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: tests/connectors/run"]
 async fn a_column_of_another_type_gets_the_value_and_not_its_bytes() {
     let (postgres, far, _node, near) = both().await;
     text(&far, "CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE t (id serial, n float8, m mood, _offset int, note text)")

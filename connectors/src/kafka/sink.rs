@@ -157,7 +157,7 @@ impl KafkaSink {
 
 #[async_trait]
 impl Sink for KafkaSink {
-    async fn open(&mut self) -> Result<()> {
+    async fn open(&mut self, _sink: &str) -> Result<()> {
         let kafka = step(self.cluster.client().allow_auto_create_topics(true).connect()).await?;
         let producer = (kafka.producer().acks(Acks::All).idempotent(true).metrics_push(false))
             .compression(self.compression)

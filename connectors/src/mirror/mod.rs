@@ -35,7 +35,8 @@ pub struct Link {
 impl Origin {
     pub fn new(options: &Options) -> Result<Self> {
         options.check_known(&["url", "password", "schema", "topic", "groups"])?;
-        let [schema, topic] = ["schema", "topic"].map(|name| options.get(name).map(str::to_owned));
+        let given = |name| options.get(name).map(|_| options.required(name).map(str::to_owned)).transpose();
+        let (schema, topic) = (given("schema")?, given("topic")?);
         if schema.is_none() && topic.is_none() {
             return Err(invalid("a mirror needs option \"topic\", or \"schema\" for all of one's topics"));
         }
@@ -50,6 +51,12 @@ impl Origin {
 }
 
 impl Link {
+    /// Whether the origin shows its role every group of the topics that it shows it.
+    pub async fn sees_all_groups(&self) -> Result<bool> {
+        let rows = self.connection.client.query_typed("SELECT 1 WHERE pg_has_role('pg_monitor', 'USAGE')", &[]).await;
+        rows.map(|rows| !rows.is_empty()).map_err(remote)
+    }
+
     /// Of the topics that the options name, and of those with these ids, whatever they are called by now.
     pub async fn definitions(&self, ids: &[String]) -> Result<Vec<Definition>> {
         const SQL: &str = "SELECT definition::text FROM sys.definitions

@@ -1,14 +1,16 @@
 //! The destination table: which columns go to it, making it, and the types that it has.
 
+use std::collections::BTreeMap;
+
 use millrace_types::time::timestamp_from_unix;
 use millrace_types::tuple::{Field, put_count, put_field};
-use millrace_types::{Column, Result, Scalar, SqlState};
+use millrace_types::{Column, Context, Error, Result, Scalar, SqlState, format_text};
 use tokio_postgres::Transaction;
 use tokio_postgres::types::Type;
 
 use super::{quote, remote};
 use crate::options::{Options, invalid};
-use crate::{Record, Table};
+use crate::{Past, Record, Table};
 
 /// Postgres cuts a longer name short, with only a notice.
 const MAX_NAME_BYTES: usize = 63;
@@ -36,6 +38,8 @@ pub(super) struct Destination {
     table: String,
     pub columns: Vec<Column>,
     values: Vec<Value>,
+    /// Of the source's columns.
+    pasts: Vec<Past>,
     /// Indexes into `columns`. With none, rows are appended.
     pub key: Vec<usize>,
 }
@@ -82,7 +86,14 @@ impl Destination {
         let key =
             key.iter().map(place).collect::<Option<_>>().ok_or_else(|| invalid("columns must include the key"))?;
         let schema = options.get("schema").map(check_name).transpose()?;
-        Ok(Self { schema, table: check_name(options.required("table")?)?, columns, values, key })
+        Ok(Self {
+            schema,
+            table: check_name(options.required("table")?)?,
+            columns,
+            values,
+            pasts: table.pasts.clone(),
+            key,
+        })
     }
 
     /// The name of a table beside it.
@@ -119,29 +130,88 @@ impl Destination {
         columns.iter().for_each(|column| self.with_value(record, *column, |field| put_field(out, field)));
     }
 
+    fn past(&self, column: usize) -> Option<&Past> {
+        match self.values[column] {
+            Value::Field(index) => self.pasts.get(index),
+            _ => None,
+        }
+    }
+
+    /// The comment by which a sink knows a column that it has made, whatever the source calls that by now.
+    fn label(&self, sink: &str, column: usize) -> Option<String> {
+        let sink = sink.replace(|c: char| !c.is_ascii_alphanumeric(), "");
+        self.past(column).map(|past| format!("Filled by Millrace sink {sink} from column {}", past.slot + 1))
+    }
+
+    fn labelling(&self, sink: &str, column: usize) -> String {
+        let comment = |label| format!("COMMENT ON COLUMN {}.{} IS '{label}';", self.name(), self.names(&[column]));
+        self.label(sink, column).map(comment).unwrap_or_default()
+    }
+
+    fn definition(&self, column: usize) -> String {
+        format!("{} {}", self.names(&[column]), self.columns[column].ty)
+    }
+
+    /// The rows that are there already get the value that they have at the source.
+    async fn add_column(&self, txn: &Transaction<'_>, sink: &str, column: usize) -> Result<()> {
+        let (name, ty) = (self.name(), self.columns[column].ty);
+        let mut sql = format!("ALTER TABLE {name} ADD COLUMN {}", self.definition(column));
+        if let Some(value) = self.past(column).and_then(|past| past.missing.as_ref()) {
+            let mut text = Vec::new();
+            format_text(ty, value, &Context::default(), &mut text)?;
+            let text = String::from_utf8(text).map_err(Error::internal)?;
+            txn.execute("SELECT set_config('millrace.missing', $1, true)", &[&text]).await.map_err(remote)?;
+            sql += &format!(" DEFAULT current_setting('millrace.missing')::{ty}; ");
+            sql += &format!("ALTER TABLE {name} ALTER {} DROP DEFAULT", self.names(&[column]));
+        }
+        txn.batch_execute(&format!("{sql}; {}", self.labelling(sink, column))).await.map_err(remote)
+    }
+
+    /// Values must not go to another column than those before them, nor to one that has another's.
+    fn check_labels(&self, sink: &str, column: usize, present: &BTreeMap<&str, Option<&str>>) -> Result<()> {
+        let (Some(label), name) = (self.label(sink, column), self.columns[column].name.as_str()) else { return Ok(()) };
+        let is_by_sink = |other: &str| other.rsplit_once(' ').map(|it| it.0) == label.rsplit_once(' ').map(|it| it.0);
+        let fault = match present.iter().find(|(_, comment)| **comment == Some(&label)) {
+            Some((old, _)) if *old != name => format!("\"{old}\" is now \"{name}\" at the source: rename it there"),
+            None if present.get(name).copied().flatten().is_some_and(is_by_sink) => {
+                format!("\"{name}\" has the values of an earlier column of the source: rename or drop it there")
+            }
+            _ => return Ok(()),
+        };
+        Err(SqlState::UNDEFINED_COLUMN.error(format!("in table {}, column {fault}", self.name())))
+    }
+
     /// Creates it if it is missing, and fixes its schema, so that the offsets are kept beside it whatever the search path.
-    pub async fn provide(&mut self, txn: &Transaction<'_>) -> Result<()> {
-        const FIND: &str = "SELECT n.nspname::text, obj_description(c.oid, 'pg_class'),
-                ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped)
+    pub async fn provide(&mut self, txn: &Transaction<'_>, sink: &str) -> Result<()> {
+        const FIND: &str = "SELECT n.nspname::text, obj_description(c.oid, 'pg_class')
             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass($1)";
-        let (name, defined) = (self.name(), |column: &Column| format!("{} {}", quote(&column.name), column.ty));
+        const COLUMNS: &str = "SELECT attname::text, col_description(attrelid, attnum)
+            FROM pg_attribute WHERE attrelid = to_regclass($1) AND NOT attisdropped";
+        let name = self.name();
         if txn.query_opt(FIND, &[&name]).await.map_err(remote)?.is_none() {
             let key = (!self.key.is_empty()).then(|| format!("PRIMARY KEY ({})", self.names(&self.key)));
-            let parts = Vec::from_iter(self.columns.iter().map(defined).chain(key)).join(", ");
-            let sql = format!("CREATE TABLE {name} ({parts}); COMMENT ON TABLE {name} IS '{OURS}'");
+            let parts = Vec::from_iter(self.all().into_iter().map(|it| self.definition(it)).chain(key)).join(", ");
+            let labels = String::from_iter(self.all().into_iter().map(|column| self.labelling(sink, column)));
+            let sql = format!("CREATE TABLE {name} ({parts}); COMMENT ON TABLE {name} IS '{OURS}'; {labels}");
             txn.batch_execute(&sql).await.map_err(remote)?;
         }
         let found = txn.query_one(FIND, &[&name]).await.map_err(remote)?;
-        let (comment, present): (Option<&str>, Vec<&str>) =
-            (found.try_get(1).map_err(remote)?, found.try_get(2).map_err(remote)?);
-        for column in self.columns.iter().filter(|column| !present.contains(&column.name.as_str())) {
-            if comment != Some(OURS) {
+        let is_ours = found.try_get::<_, Option<&str>>(1).map_err(remote)? == Some(OURS);
+        let rows = txn.query(COLUMNS, &[&name]).await.map_err(remote)?;
+        let present = rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?)));
+        let present = present.collect::<Result<BTreeMap<_, _>, _>>().map_err(remote)?;
+        for (index, column) in self.columns.iter().enumerate() {
+            self.check_labels(sink, index, &present)?;
+            if present.contains_key(column.name.as_str()) {
+                continue;
+            }
+            if !is_ours {
                 return Err(SqlState::UNDEFINED_COLUMN.error(format!(
                     "table {name} has no column \"{}\": add it there, or list the sink's columns",
                     column.name
                 )));
             }
-            txn.batch_execute(&format!("ALTER TABLE {name} ADD COLUMN {}", defined(column))).await.map_err(remote)?;
+            self.add_column(txn, sink, index).await?;
         }
         self.schema = Some(found.try_get(0).map_err(remote)?);
         Ok(())

@@ -113,11 +113,11 @@ impl PostgresSink {
 
 #[async_trait]
 impl Sink for PostgresSink {
-    async fn open(&mut self) -> Result<()> {
+    async fn open(&mut self, sink: &str) -> Result<()> {
         self.connection = Some(self.server.connect().await?);
         let txn = begin(&mut self.connection).await?;
         txn.batch_execute(TURN).await.map_err(remote)?;
-        self.destination.provide(&txn).await?;
+        self.destination.provide(&txn, sink).await?;
         offsets::provide(&txn, &self.destination.beside(offsets::TABLE)).await?;
         txn.commit().await.map_err(remote)
     }

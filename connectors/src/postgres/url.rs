@@ -7,14 +7,15 @@ use std::time::Duration;
 use millrace_tls::PemFile;
 use millrace_types::SqlState;
 use tokio::task::JoinSet;
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{Host, LoadBalanceHosts, SslMode};
 use tokio_postgres::{Client, Config};
 
 use super::remote;
 use super::tls::{Check, Tls};
 use crate::options::{Options, invalid};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// For each host, unless the URL has a `connect_timeout`.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The parameters that tokio-postgres does not read as libpq does.
 const TLS_PARAMETERS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 
@@ -102,14 +103,56 @@ impl Server {
         Ok(server)
     }
 
+    /// Tries the hosts in turn. tokio-postgres's own time limit ends with the TCP handshake, which a hung server answers.
     pub(crate) async fn connect(&self) -> millrace_types::Result<Connection> {
-        let limit = self.config.get_connect_timeout().copied().unwrap_or_default().max(CONNECT_TIMEOUT);
-        let connected = tokio::time::timeout(limit, self.config.connect(self.tls.clone())).await;
-        let connected = connected.map_err(|_| SqlState::CONNECTION_FAILURE.error("the server does not answer"))?;
-        let ((client, connection), mut driver) = (connected.map_err(remote)?, JoinSet::new());
-        driver.spawn(connection);
-        Ok(Connection { client, _driver: driver })
+        let limit = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+        let silent = || SqlState::CONNECTION_FAILURE.error("the server does not answer");
+        let mut failure = silent();
+        for config in by_host(&self.config) {
+            failure = match tokio::time::timeout(limit, config.connect(self.tls.clone())).await {
+                Ok(Ok((client, connection))) => {
+                    let mut driver = JoinSet::new();
+                    driver.spawn(connection);
+                    return Ok(Connection { client, _driver: driver });
+                }
+                Ok(Err(error)) => remote(error),
+                Err(_) => silent(),
+            };
+        }
+        Err(failure)
     }
+}
+
+/// A copy of the settings for each host. Hosts that are tried in a random order stay together, as do those whose
+/// addresses or ports do not pair up with them.
+fn by_host(all: &Config) -> Vec<Config> {
+    let (hosts, addresses, ports) = (all.get_hosts(), all.get_hostaddrs(), all.get_ports());
+    let is_paired = [0, hosts.len()].contains(&addresses.len()) && [0, 1, hosts.len()].contains(&ports.len());
+    if hosts.len() < 2 || !is_paired || all.get_load_balance_hosts() != LoadBalanceHosts::Disable {
+        return vec![all.clone()];
+    }
+    let for_host = |(index, host): (usize, &Host)| {
+        let mut one = Config::new();
+        match host {
+            Host::Tcp(name) => one.host(name),
+            Host::Unix(path) => one.host_path(path),
+        };
+        addresses.get(index).map(|address| one.hostaddr(*address));
+        ports.get(index).or(ports.first()).map(|port| one.port(*port));
+        all.get_user().map(|user| one.user(user));
+        all.get_password().map(|password| one.password(password));
+        all.get_dbname().map(|name| one.dbname(name));
+        all.get_options().map(|options| one.options(options));
+        all.get_application_name().map(|name| one.application_name(name));
+        all.get_tcp_user_timeout().map(|limit| one.tcp_user_timeout(*limit));
+        all.get_keepalives_interval().map(|interval| one.keepalives_interval(interval));
+        all.get_keepalives_retries().map(|retries| one.keepalives_retries(retries));
+        one.keepalives(all.get_keepalives()).keepalives_idle(all.get_keepalives_idle());
+        one.ssl_mode(all.get_ssl_mode()).ssl_negotiation(all.get_ssl_negotiation());
+        one.target_session_attrs(all.get_target_session_attrs()).channel_binding(all.get_channel_binding());
+        one
+    };
+    hosts.iter().enumerate().map(for_host).collect()
 }
 
 fn file<'a>(setting: &'a str, path: &'a Option<String>) -> Option<PemFile<'a>> {

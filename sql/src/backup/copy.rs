@@ -6,7 +6,7 @@ use bytes::Bytes;
 use millrace_engine::backup::Image;
 use millrace_engine::read::View;
 use millrace_engine::{Position, TopicId};
-use millrace_types::Result;
+use millrace_types::{Result, SqlState};
 use object_store::PutPayload;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -25,6 +25,8 @@ pub struct Copier<'a> {
     pub stored: &'a Listing,
     /// Those that it has begun to write.
     pub written: Mutex<Vec<String>>,
+    /// How many more bytes of segments it may copy.
+    pub allowance: Mutex<u64>,
 }
 
 struct Pack {
@@ -59,6 +61,13 @@ impl Copier<'_> {
         self.stored.get(name).is_some_and(|bytes| rows.parts.get(name) == Some(bytes))
     }
 
+    async fn make_room(&self, bytes: u64) -> Result<()> {
+        self.shelf.check_room(bytes).await?;
+        let allowance = &mut *self.allowance.lock();
+        let full = || SqlState::DISK_FULL.error("the disk is full: a backup would take the room that DROP needs");
+        allowance.checked_sub(bytes).map(|left| *allowance = left).ok_or_else(full)
+    }
+
     /// `views` are of all the topic's partitions, and `earlier` is from the last backup.
     pub async fn copy(&self, topic: TopicId, views: &[View], earlier: Option<&Rows>) -> Result<Option<Rows>> {
         if views.iter().all(|view| view.state.end_offset == 0) {
@@ -76,7 +85,7 @@ impl Copier<'_> {
         };
         let all_bytes: u64 = logs.iter().flat_map(|(_, image)| image.segments()).map(|segment| segment.bytes).sum();
         let kept_bytes = kept.values().flat_map(Pieces::values).map(Piece::bytes).sum();
-        self.shelf.check_room(all_bytes.saturating_sub(kept_bytes)).await?;
+        self.make_room(all_bytes.saturating_sub(kept_bytes)).await?;
 
         let (mut output, mut manifest) =
             (Output { copier: self, topic, pack: None, parts: Listing::new() }, Manifest::default());

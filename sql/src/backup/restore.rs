@@ -19,7 +19,7 @@ use sha2::{Digest, Sha256};
 use super::format::{Entry, Manifest, Partition, Root, RootName};
 use super::shelf::{Listing, REQUESTS_AT_ONCE, Shelf, is_loss, roots_in};
 use super::takeover::{SET_ASIDE, is_parquet};
-use crate::catalog::{Committed, INTERNAL};
+use crate::catalog::{Committed, INTERNAL, Topic};
 use crate::error::ToSql;
 use crate::history::{History, HistoryLocation, OWNERS};
 
@@ -111,6 +111,14 @@ impl Destination {
             shelf.0.directory().and_then(|store| store.strip_prefix(&self.directory).ok()?.iter().next()?.to_str());
         Seed::begin(self.disk.clone(), &self.directory, inside).sql()
     }
+}
+
+/// The old cluster's may still be at work, or the restore be a rehearsal. Two that write to one place double its rows.
+fn with_connector_paused(stored: &Arc<controller::Topic>) -> Option<Topic> {
+    let mut schema = Topic::parse(stored).ok()?.schema;
+    let duty = schema.group.as_mut().filter(|group| group.connector().is_some())?.duty_mut()?;
+    let was_paused = std::mem::replace(&mut duty.is_paused, true);
+    (!was_paused).then(|| Topic::new(controller::Topic::clone(stored), schema))
 }
 
 fn offsets(range: &Range<Offset>) -> String {
@@ -239,11 +247,14 @@ impl Plan {
     }
 
     fn founding(&self, controllers: &[NodeId], roots: &[RootName], recovered: &mut Recovered) -> Founding {
-        let (nodes, mut fewer) = (controllers.len() as u32, 0);
+        let (nodes, mut fewer, mut paused) = (controllers.len() as u32, 0, 0);
         let fit = |entry: &Entry| {
             let mut topic = controller::Topic::clone(&entry.definition);
+            if let Some(changed) = with_connector_paused(&entry.definition) {
+                (topic.schema, paused) = (changed.stored.schema.clone(), paused + 1);
+            }
             let (settings, is_hidden) = (&mut topic.config.replication, topic.name.starts_with(INTERNAL));
-            // No statement can change the replicas of Millrace's own tables, so they get what a new one would.
+            // Millrace's own tables get what a new one would.
             let replicas = if is_hidden { nodes.min(3) } else { settings.replicas.min(nodes) };
             if std::mem::replace(&mut settings.replicas, replicas) != replicas {
                 settings.min_in_sync = Replication::of(replicas).min_in_sync;
@@ -254,6 +265,9 @@ impl Plan {
         let topics = self.root.catalog.iter().map(fit).collect();
         if fewer > 0 {
             recovered.notes.push(format!("Topics and tables that had more replicas, and now have {nodes}: {fewer}"));
+        }
+        if paused > 0 {
+            recovered.notes.push(format!("Connectors that were running, and now wait for RESUME: {paused}"));
         }
         let others = roots.iter().filter(|name| **name != self.name);
         let restored_from = Vec::from_iter([&self.name].into_iter().chain(others).map(ToString::to_string));

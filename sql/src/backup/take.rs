@@ -21,6 +21,8 @@ const PATIENCE: Micros = 5 * SECOND;
 const PAUSE: Duration = Duration::from_millis(20);
 /// Each may have a pack in memory.
 const TOPICS_AT_ONCE: usize = 4;
+/// A directory may be on the node's own disk, which has given up its reserve once it is full.
+const BYTES_ON_FULL_DISK: u64 = 1 << 20;
 
 /// All but the temporary relations, in the order of their ids.
 fn lasting(catalog: &Committed) -> Vec<Arc<Topic>> {
@@ -49,6 +51,11 @@ impl Database {
             Ok(())
         };
         if self.history.is_enabled { self.background.run(take).await.map(|()| true) } else { Ok(true) }
+    }
+
+    /// Returns once no backup that began before the call is holding compaction back.
+    pub(crate) async fn outwait_backup(&self) {
+        drop(self.backups.taking.lock().await);
     }
 
     /// The catalog as a root that has no rows yet, and the views of each topic's partitions.
@@ -109,7 +116,9 @@ impl Database {
         };
         // The views hold every file that the root will name, until it is there to name them.
         let (mut root, views) = self.snapshot_of_all().await?;
-        let copier = Copier { shelf: &shelf, stored: &stored, written: Default::default() };
+        let is_pressed = self.history.directory().is_some() && self.engine.check_space().is_err();
+        let allowance = if is_pressed { BYTES_ON_FULL_DISK } else { u64::MAX }.into();
+        let copier = Copier { shelf: &shelf, stored: &stored, written: Default::default(), allowance };
         if let Err(error) = copy_rows(&copier, &mut root, &views, earlier.as_ref().map(|(_, root)| root)).await {
             // What cannot be removed now goes after the next backup.
             drop(shelf.remove(copier.written.into_inner()).await);

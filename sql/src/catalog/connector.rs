@@ -1,6 +1,6 @@
 //! What defines a connector, and what a mirror notes in the topics that it fills.
 
-use millrace_connectors::{Options, System, Table};
+use millrace_connectors::{Options, Past, System, Table};
 use millrace_engine::TopicId;
 use millrace_types::{Error, SqlState};
 use serde::{Deserialize, Serialize};
@@ -77,7 +77,9 @@ impl Topic {
         let columns = self.schema.user_columns();
         let place = |slot: &usize| columns.iter().position(|column| column.slot() == Some(*slot));
         let key = self.schema.key.iter().filter_map(place).collect();
-        Table { columns: self.describe(&columns), key, is_keyed: self.config.is_keyed() }
+        let past = |slot: usize| Past { slot, missing: self.schema.slots[slot].missing.clone() };
+        let pasts = columns.iter().filter_map(|column| column.slot().map(past)).collect();
+        Table { columns: self.describe(&columns), pasts, key, is_keyed: self.config.is_keyed() }
     }
 
     pub fn original(&self) -> Option<&Original> {

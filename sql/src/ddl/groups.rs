@@ -55,8 +55,7 @@ pub(super) fn set_option(group: &mut Group, name: &str, value: Option<&str>) -> 
                 options::parsed(name, value, "'error', 'earliest' or 'latest'", policy)?.unwrap_or(default.on_expired);
         }
         // The connector knows its own, and checks them all together.
-        _ if group.connector_mut().is_some_and(|connector| connector.options.set(name, value)) => {}
-        _ => return Err(options::unrecognized(name)),
+        _ => group.connector_mut().ok_or_else(|| options::unrecognized(name))?.options.set(name, value),
     }
     Ok(())
 }

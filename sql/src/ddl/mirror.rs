@@ -129,6 +129,15 @@ impl Work {
         self.amend(topic, |draft| (draft.schema.mirror, draft.stored.constraints) = (mirror, topic.constraints + 1));
     }
 
+    /// Gives a mirror a name that no other wants, until it is conformed to the one that its origin has now.
+    pub fn step_aside(&mut self, topic: &Topic) {
+        self.amend(topic, |draft| {
+            draft.stored.name = format!("millrace_renaming_{}", topic.id.0);
+            let original = draft.schema.mirror.as_mut().and_then(|mirror| mirror.original.as_mut());
+            original.into_iter().for_each(|original| original.name = draft.stored.name.clone());
+        });
+    }
+
     pub async fn create_mirror(&mut self, env: &Env, source: &Topic, definition: &Definition) -> Result<()> {
         let Some(Landing::Schema(namespace)) = source.group().source.as_ref().map(|source| source.into) else {
             return Err(query::changed(source));

@@ -50,6 +50,16 @@ impl History {
         Ok(())
     }
 
+    /// A share that is unmounted leaves an empty directory, which would take files and hide them once it is back.
+    pub(super) async fn check_mounted(&self, engine: &Engine) -> Result<()> {
+        let Some(id) = engine.metadata().history_id.filter(|_| self.bucket.is_none()) else { return Ok(()) };
+        match self.store.head(&Path::from(owner_name(engine.cluster_id().unwrap_or_default(), id))).await {
+            Err(datafusion::object_store::Error::NotFound { .. }) => Err(SqlState::IO_ERROR
+                .error(format!("{} does not hold this cluster's history any more", self.place.display()))),
+            found => found.map(drop).sql(),
+        }
+    }
+
     /// Claims the store, if the cluster has none yet.
     async fn find_or_claim(&self, engine: &Arc<Engine>) -> Result<()> {
         let refuse = |why: &str| Err(SqlState::IO_ERROR.error(format!("{} {why}", self.place.display())));

@@ -54,6 +54,7 @@ impl History {
         if self.bucket.is_none() {
             engine.check_space().sql()?;
         }
+        self.check_mounted(engine).await?;
         let (store, path, stop) = (self.store.clone(), Path::from(name.as_str()), stop.clone());
         let written = in_background(move || {
             // A thread that this one starts has its priority, so it must not join a shared pool.
@@ -65,7 +66,13 @@ impl History {
             });
             written.inspect_err(|_| runtime.block_on(upload.abort()))
         });
-        match written.await? {
+        let mut written = written.await?;
+        if written.is_ok() && self.bucket.is_none() {
+            // The directory may have gone, or gone and come back, while the file was written.
+            let found = self.store.head(&Path::from(name.as_str())).await.sql();
+            written = self.check_mounted(engine).await.and(found).and(written);
+        }
+        match written {
             Ok(file) => Ok(HistoryFile { name, ..file }),
             Err(error) => {
                 // The store may have taken it, and only its answer been lost.

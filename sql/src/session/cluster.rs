@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use millrace_engine::controller::Order;
+use millrace_engine::controller::{Order, Replication};
 use millrace_engine::{Error as EngineError, NodeId};
 use millrace_types::{Result, SqlState};
 
 use super::client::Link;
 use super::{Session, Severity, TransactionStatus};
 use crate::access::denied;
-use crate::catalog::options;
+use crate::catalog::{INTERNAL, options};
 use crate::dialect::{ClusterCommand, NodeAction, TopicOption};
 use crate::error::ToSql;
 use crate::query::Env;
+use crate::sink;
 use crate::units::parse_bytes;
 
 fn rate(given: &[TopicOption]) -> Result<Option<u64>> {
@@ -51,6 +52,24 @@ fn refusal(error: EngineError, hint: &str) -> Result<()> {
     }
 }
 
+/// Gives Millrace's own tables a replica for each controller, up to three. One that has more keeps those that fit on
+/// the nodes that take replicas, less one that is `leaving`.
+async fn fit_own_tables(env: &Env, leaving: Option<NodeId>) -> Result<()> {
+    let committed = env.database.committed()?;
+    let metadata = &committed.metadata;
+    let controllers = metadata.cluster.as_ref().map_or(1, |cluster| cluster.members().count());
+    let least = controllers.min(3).min(metadata.open_nodes()).max(1) as u32;
+    let left = metadata.nodes.iter().filter(|(id, node)| !node.is_draining && Some(**id) != leaving).count() as u32;
+    for table in committed.topics().filter(|topic| topic.name.starts_with(INTERNAL) && topic.config.partitions > 0) {
+        let replicas = table.config.replication.replicas;
+        let wanted = replicas.min(left).max(least);
+        if wanted != replicas {
+            sink::amend(env, table, |stored, _| stored.config.replication = Replication::of(wanted)).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn run(env: &Env, command: &ClusterCommand) -> Result<()> {
     let (engine, patience) = (&env.database.engine, env.settings.patience);
     // A node that has only just joined may not be known here yet.
@@ -58,19 +77,29 @@ async fn run(env: &Env, command: &ClusterCommand) -> Result<()> {
     let order = async |order, hint| engine.order_moves(order, patience).await.or_else(|error| refusal(error, hint));
     match command {
         ClusterCommand::Rebalance(given) => {
-            engine.order_moves(Order::Rebalance { rate: rate(given)? }, patience).await.sql()
+            let rate = rate(given)?;
+            fit_own_tables(env, None).await?;
+            engine.order_moves(Order::Rebalance { rate }, patience).await.sql()
         }
         &ClusterCommand::AlterNode(node, ref action) => {
             check_exists(env, node)?;
             match action {
                 NodeAction::Drain(given) => {
-                    order(Order::Drain { node, rate: rate(given)? }, "Add a node first, or lower replicas.").await
+                    let rate = rate(given)?;
+                    fit_own_tables(env, Some(node)).await?;
+                    let hint = "Add a node first, or lower replicas. Those of sys tables follow the controllers.";
+                    order(Order::Drain { node, rate }, hint).await
                 }
                 NodeAction::Set(given) => {
-                    let set = engine.set_controller(node, is_controller(given)?, patience).await;
-                    set.or_else(|error| {
+                    let is_wanted = is_controller(given)?;
+                    engine.set_controller(node, is_wanted, patience).await.or_else(|error| {
                         refusal(error, "sys.controllers lists the controllers, and the change under way.")
-                    })
+                    })?;
+                    if is_wanted && let Err(error) = fit_own_tables(env, None).await {
+                        let message = format!("Millrace's own tables get no more replicas until a REBALANCE: {error}");
+                        env.notices.push(Severity::Warning, error.state.error(message));
+                    }
+                    Ok(())
                 }
                 NodeAction::Resume => order(Order::Resume(node), "sys.nodes lists the nodes.").await,
             }
@@ -102,6 +131,13 @@ impl Session {
         if self.status() != TransactionStatus::Idle || self.txn().is_script || self.txn().has_queried {
             return Err(SqlState::ACTIVE_TRANSACTION.error(format!("{tag} cannot run inside a transaction block")));
         }
-        link.wait(Box::pin(run(&env, command))).await.map(|()| tag)
+        let (result, engine) = (link.wait(Box::pin(run(&env, command))).await, &env.database.engine);
+        match command {
+            // A node that has dropped itself is stopping, which ends its sessions.
+            ClusterCommand::DropNode { node, .. } if *node == engine.id() && check_exists(&env, *node).is_err() => {
+                Ok(tag)
+            }
+            _ => result.map(|()| tag),
+        }
     }
 }

@@ -89,11 +89,11 @@ impl DeadLetters {
 
     pub fn add(&mut self, env: &Env, source: &Topic, place: (u32, Offset), row: &[u8], error: &Error) -> Result<()> {
         let record = record(env, source, row, false).or_else(|_| record(env, source, row, true))?;
-        self.push(&env.catalog.label(source), place, Some(&record), error);
+        self.push(env, &env.catalog.label(source), place, Some(&record), error);
         Ok(())
     }
 
-    /// For a record from another system. One too large for a row is left out: its place says where it is.
+    /// For a record from another system.
     pub fn add_json(
         &mut self,
         env: &Env,
@@ -104,12 +104,21 @@ impl DeadLetters {
     ) -> Result<()> {
         let mut record = Vec::new();
         json.into_iter().try_for_each(|json| parse_text(Scalar::Jsonb.into(), json, &env.context, &mut record))?;
-        let fits = record.len() + source.len() + error.message.len() + 64 <= env.database.limits.max_row_bytes;
-        self.push(source, place, json.filter(|_| fits).map(|_| &record[..]), error);
+        self.push(env, source, place, json.map(|_| &record[..]), error);
         Ok(())
     }
 
-    fn push(&mut self, source: &str, (partition, offset): (u32, Offset), record: Option<&[u8]>, error: &Error) {
+    /// A record that is too large for a row is left out: its place says where it is.
+    fn push(
+        &mut self,
+        env: &Env,
+        source: &str,
+        (partition, offset): (u32, Offset),
+        record: Option<&[u8]>,
+        error: &Error,
+    ) {
+        let room = env.database.limits.max_row_bytes.saturating_sub(source.len() + error.message.len() + 64);
+        let record = record.filter(|record| record.len() <= room);
         let (partition, offset, message) =
             (partition.to_be_bytes(), offset.to_be_bytes(), error.message.replace('\0', ""));
         let [source, state, message] = [source, error.state.0, &message].map(|text| Some(text.as_bytes()));

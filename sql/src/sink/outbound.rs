@@ -26,7 +26,7 @@ impl Outbound {
     pub async fn open(connector: &Connector, source: &Topic) -> Result<Self, Fault> {
         // It can fail by a certificate's file, which may come back.
         let mut sink = connector.system.sink(&connector.options, &source.for_connector()).map_err(Fault::Outside)?;
-        outside(sink.open()).await.map(|()| Self { sink, id: connector.id.clone() })
+        outside(sink.open(&connector.id)).await.map(|()| Self { sink, id: connector.id.clone() })
     }
 
     /// Also gives the error of a row that stops the sink. The rows before that one are delivered.

@@ -221,7 +221,8 @@ impl Running {
             }
         }
         // Some of DataFusion's steps read their input twice when memory is short, which a task's rows cannot be.
-        let is_ours = error.is_some_and(|error| error.state == SqlState::INTERNAL_ERROR);
+        // And this node may reach a disk or a store that another does not.
+        let is_ours = error.is_some_and(|error| [SqlState::INTERNAL_ERROR, SqlState::IO_ERROR].contains(&error.state));
         let node = part.lost.get().copied().or(reported).or(is_ours.then(|| part.database.engine.id()))?;
         part.database.parts.retries.add(1);
         let cause = error.map(Error::to_string);

@@ -84,11 +84,18 @@ pub fn batch_bytes(topic: &Topic) -> usize {
     (topic.config.segment_bytes as usize).min(BATCH_BYTES)
 }
 
-/// A topic that ADD PRIMARY KEY has replaced is not missing, and a client may try again.
+/// A topic that ADD PRIMARY KEY has replaced is not missing, and a client may try again. With a mirror, no try would do.
 fn explain(error: Error, writer: &Writer, written: &BTreeMap<TopicId, (Arc<Topic>, u32)>) -> Error {
     let metadata = writer.engine.metadata();
     let is_replaced =
         |topic: &Topic| metadata.is_gone(topic.id) && metadata.topics.values().any(|now| now.number() == topic.oid());
+    let is_mirror = |topic: &Topic| metadata.topics.get(&topic.id).is_some_and(|now| now.is_mirror);
+    if error.state == SqlState::SERIALIZATION_FAILURE
+        && let Some((topic, _)) = written.values().find(|(topic, _)| is_mirror(topic))
+    {
+        let message = format!("\"{}\" is a mirror, and takes no writes until DROP SOURCE has committed", topic.name);
+        return SqlState::WRONG_OBJECT_TYPE.error(message);
+    }
     match written.values().find(|(topic, _)| is_replaced(topic)) {
         Some((topic, _)) if error.state == SqlState::UNDEFINED_TABLE => crate::query::changed(topic),
         _ => error,

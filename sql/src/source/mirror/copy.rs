@@ -9,7 +9,7 @@ use millrace_connectors::mirror::{Link, Reader};
 use millrace_connectors::{Arrivals, Source as _, Start, Wanted};
 use millrace_engine::log::{BatchBuilder, Entry, Record};
 use millrace_engine::txn::Target;
-use millrace_engine::{Epoch, LogId, Micros, Offset, Reach, TopicId};
+use millrace_engine::{Epoch, LogId, Micros, Offset, TopicId};
 use millrace_types::tuple::{self, put_count, put_field};
 use millrace_types::{Error, Result, SqlState};
 use tokio::time::Instant;
@@ -145,7 +145,7 @@ impl Feed {
             lineage::check(env, &mut self.origin, &reaches, true).await?;
             self.is_checked = true;
         }
-        // A partition starts anew beyond its end if it was truncated, or if it is empty and the origin's starts there.
+        // A partition starts anew beyond its end if it was truncated, or if it has had nothing yet and the origin's starts there.
         let mut starts = BTreeMap::from_iter(reaches.keys().map(|it| (*it, topic.truncated_offset(*it))));
         let offsets = reaches.iter().map(|(it, reach)| (*it, reach.end_offset.max(starts[it]))).collect();
         let mut wanted = Wanted { offsets, wait, context: env.context };
@@ -153,8 +153,8 @@ impl Feed {
             Err(Fault::Outside(error)) if error.state == SqlState::NUMERIC_OUT_OF_RANGE => {
                 let firsts = outside(self.origin.locate(Start::Earliest)).await?;
                 for (partition, offset) in &mut wanted.offsets {
-                    let (first, Reach { end_offset, newest, .. }) = (firsts[*partition as usize], reaches[partition]);
-                    if first > *offset && (newest.is_none() || starts[partition] >= end_offset) {
+                    let first = firsts[*partition as usize];
+                    if first > *offset && reaches[partition].end_offset == 0 {
                         starts.insert(*partition, first);
                     } else if first > *offset && source.group().on_expired == OnExpired::Error {
                         return Err(Fault::Final(error));

@@ -1,6 +1,6 @@
 //! Keeping a mirror's topics as the origin defines them, and its groups where the origin's are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -14,7 +14,7 @@ use super::groups::Carrier;
 use super::{contain, id_of, lineage};
 use crate::catalog::{Landing, Source, Topic};
 use crate::ddl::Work;
-use crate::duty::{self, Fault, Worker, outside};
+use crate::duty::{self, Fault, Worker, is_conflict, outside};
 use crate::error::ToSql;
 use crate::query::Env;
 use crate::source::{WAIT, led};
@@ -61,12 +61,13 @@ impl Follower {
         let mut definitions = outside(link.definitions(&Vec::from_iter(known.keys().cloned()))).await?;
         // A topic that was renamed comes before another that has taken its name.
         definitions.sort_by_key(|definition| !known.contains_key(&definition.id));
-        let mut trouble = None;
-        if let Some(name) = &origin.topic {
+        if origin.topic.is_some() {
             definitions.truncate(1);
-            let absent = format!("the origin has no topic \"{name}\" in \"{}\" that its role may see", origin.schema);
-            trouble = definitions.is_empty().then(|| SqlState::UNDEFINED_TABLE.error(absent));
         }
+        let mut trouble = None;
+        self.make_way(env, &definitions)
+            .await
+            .or_else(|error| if is_conflict(&error) { Ok(()) } else { Err(error) })?;
         for definition in &definitions {
             let env = &duty::env_of(&env.database, &self.table)?;
             let mut result = Box::pin(self.conform(env, link, definition, known.get(&definition.id).copied())).await;
@@ -79,7 +80,44 @@ impl Follower {
                 trouble = trouble.or(contain(&self.source, &definition.name, fault)?);
             }
         }
+        trouble = trouble.or_else(|| self.absence(env, origin, &definitions));
+        if trouble.is_none() && origin.carries_groups && !outside(link.sees_all_groups()).await? {
+            let message = "the origin may be hiding groups: grant its role pg_monitor, or set groups = false";
+            trouble = Some(SqlState::INSUFFICIENT_PRIVILEGE.error(message));
+        }
         Ok(trouble)
+    }
+
+    /// Tells of a topic that was mirrored and is not among the definitions, or that there are none.
+    fn absence(&self, env: &Env, origin: &Origin, definitions: &[Definition]) -> Option<Error> {
+        let shown = BTreeSet::from_iter(definitions.iter().map(|definition| &definition.id));
+        let mut originals = env.catalog.mirrored_by(&self.table).filter_map(|topic| topic.original());
+        let name = match originals.find(|original| !shown.contains(&original.id)) {
+            Some(original) => Some(&original.name),
+            None if shown.is_empty() => origin.topic.as_ref(),
+            None => return None,
+        };
+        let name = name.map(|name| format!(" \"{name}\"")).unwrap_or_default();
+        let message = format!("the origin has no topic{name} in \"{}\" that its role may see", origin.schema);
+        Some(SqlState::UNDEFINED_TABLE.error(message))
+    }
+
+    /// Of topics that have exchanged their names, each would wait for the other. So one that the origin has renamed
+    /// first gives up a name that another has there now.
+    async fn make_way(&self, env: &Env, definitions: &[Definition]) -> Result<()> {
+        let by_name = BTreeMap::from_iter(definitions.iter().map(|definition| (&definition.name, &definition.id)));
+        let (shown, mut work) = (BTreeSet::from_iter(by_name.values().copied()), Work::new(env.new_writes()));
+        for topic in env.catalog.mirrored_by(&self.table) {
+            let Some(original) = topic.original().filter(|it| it.name == topic.name && shown.contains(&it.id)) else {
+                continue;
+            };
+            let is_renamed = || definitions.iter().any(|it| it.id == original.id && it.name != original.name);
+            if by_name.get(&topic.name).is_some_and(|id| **id != original.id) && is_renamed() {
+                work.step_aside(topic);
+            }
+        }
+        let has_moved = work.edits.topics().next().is_some();
+        if has_moved { work.commit_for(env, &self.table).await } else { Ok(()) }
     }
 
     /// Returns the topic here, once it is as the definition says.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use millrace_connectors::mirror::GroupPosition;
 use millrace_engine::read::Reader;
 use millrace_engine::{LogId, Offset, TopicId};
-use millrace_types::Result;
+use millrace_types::{Result, SqlState};
 
 use crate::catalog::Topic;
 use crate::ddl::Work;
@@ -22,13 +22,20 @@ use crate::query::Env;
 pub(super) struct Carrier(HashMap<(TopicId, TopicId), Vec<Offset>>);
 
 impl Carrier {
+    /// A group that does not follow holds no other up, and is told of at the end.
     pub async fn carry(&mut self, env: &Env, source: &Arc<Topic>, id: TopicId, groups: &[GroupPosition]) -> Result<()> {
+        let mut left = None;
         for (group, offsets) in Vec::from_iter(groups.iter().filter_map(|group| Some((group, group.offsets.as_ref()?))))
         {
             let env = &duty::env_of(&env.database, source)?;
             let (Some(topic), table) = (env.catalog.get(id), env.catalog.group(&group.name)) else { return Ok(()) };
             let is_current = |table: &Arc<Topic>| self.0.get(&(table.id, id)) == Some(offsets);
             if table.is_some_and(|table| table.group().kind() != GroupKind::Group || is_current(table)) {
+                continue;
+            }
+            let is_mirror = |id: &TopicId| env.catalog.get(*id).is_some_and(|topic| topic.is_mirror);
+            if table.is_some_and(|table| !table.group().topics.iter().any(is_mirror)) {
+                left = Some((group, "reads other topics here"));
                 continue;
             }
             let logs: Vec<LogId> = topic.logs().collect();
@@ -43,6 +50,7 @@ impl Carrier {
                 Some(_) => progress::read(env, &mut work.writes, &table, &logs).await?,
                 None => vec![Progress::default(); logs.len()],
             };
+            let is_left = rows.iter().zip(&reached).any(|(row, to)| row.generation > 0 && row.offset < *to);
             let is_due = |((_, to), row): &((LogId, Offset), Progress)| row.generation == 0 && row.offset != *to;
             let (moves, mut rows): (Vec<_>, Vec<_>) =
                 logs.into_iter().zip(reached.iter().copied()).zip(rows).filter(is_due).unzip();
@@ -58,8 +66,14 @@ impl Carrier {
             if !work.writes.is_empty() || work.edits.touches(table.id) {
                 work.commit_for(env, source).await?;
             }
-            self.0.insert((table.id, id), reached);
+            if is_left {
+                left = Some((group, "has been used here"));
+            } else {
+                self.0.insert((table.id, id), reached);
+            }
         }
-        Ok(())
+        left.map_or(Ok(()), |(GroupPosition { name, .. }, why)| {
+            Err(SqlState::WRONG_STATE.error(format!("group \"{name}\" {why}: drop it, to have it follow the origin's")))
+        })
     }
 }

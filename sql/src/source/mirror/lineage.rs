@@ -31,6 +31,7 @@ pub(super) async fn check(
         match (starts.get(partition as usize).zip(ends.get(partition as usize)), reach.newest) {
             (Some((start, end)), _) if *start.max(end) < reach.end_offset => return differs(partition),
             (Some((start, _)), Some(newest)) if newest.0 >= *start => _ = unchecked.insert(partition, newest),
+            (Some((start, _)), None) if *start >= reach.end_offset => {}
             (Some(_), _) if is_known => {}
             _ => return differs(partition),
         }

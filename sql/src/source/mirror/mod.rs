@@ -42,7 +42,7 @@ fn contain(source: &Source, topic: &str, fault: Fault) -> Result<Option<Error>, 
         Fault::Own(error) | Fault::Outside(error) if is_conflict(&error) => Ok(None),
         Fault::Outside(error) if error.state == SqlState::CONNECTION_FAILURE => Err(Fault::Outside(error)),
         Fault::Outside(error) => Ok(Some(named(error))),
-        Fault::Own(error) if is_passing(&error) => Ok(Some(named(error))),
+        Fault::Own(error) if is_passing(&error) || error.state == SqlState::DEPENDENT_OBJECTS => Ok(Some(named(error))),
         Fault::Own(error) | Fault::Final(error) if source.topic().is_some() => Err(Fault::Final(named(error))),
         Fault::Own(error) | Fault::Final(error) => Ok(Some(named(error))),
     }
