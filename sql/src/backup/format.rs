@@ -126,6 +126,9 @@ impl Manifest {
 struct Head {
     millrace_backup: u32,
     crc32c: u32,
+    /// The line ends with its name.
+    #[serde(rename = "body")]
+    _body: (),
 }
 
 /// JSON of three lines. The first has the version, and the checksum of the second.
