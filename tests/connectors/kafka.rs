@@ -358,7 +358,7 @@ async fn tls_and_sasl_admit_only_the_right_and_show_no_password() {
         until_state(&client, &format!("{name}_i"), &format!("running {of_source}")).await;
     }
     let mut told = node.log();
-    for view in ["sys.sinks", "sys.sources", "sys.groups", "sys.definitions", "pg_stat_activity"] {
+    for view in ["sys.sinks", "sys.sources", "sys.consumer_lag", "sys.definitions", "pg_stat_activity"] {
         told += &text(&client, &format!("SELECT * FROM {view}")).await;
     }
     assert!(told.contains("Authentication failed") && !told.contains("-w0rd"), "{told}");

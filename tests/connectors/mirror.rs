@@ -312,7 +312,7 @@ async fn no_view_and_no_log_shows_a_password() {
     let (origin, near, standby, far) = both().await;
     text(&near, "CREATE ROLE reader LOGIN PASSWORD 'right-secret'; CREATE TOPIC t (n int); INSERT INTO t VALUES (1)")
         .await;
-    text(&near, "GRANT SELECT ON t TO reader").await;
+    text(&near, "GRANT SELECT ON t TO reader; GRANT pg_monitor TO reader").await;
     text(&far, "CREATE TOPIC t (n int)").await;
     let other = standby.connect().await;
     let url = format!("postgres://reader:wrong-secret@{}/any", origin.address);

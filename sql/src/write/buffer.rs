@@ -333,7 +333,8 @@ impl Writes {
     pub async fn prepare(&mut self, changes: Vec<Change>) -> Result<()> {
         self.close_all();
         self.send_closed().await?;
-        self.begin().await?.prepare(changes).await.sql()
+        let prepared = self.begin().await?.prepare(changes).await.sql();
+        prepared.map_err(|error| explain(error, &self.writer, &self.topics))
     }
 
     /// Commits the rows and `changes` together, and returns where the batches went. Never drop this future.
