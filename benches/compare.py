@@ -18,21 +18,13 @@ import tables
 import transfers
 import workloads
 from servers import Server
-from workloads import Figures
+from workloads import Figures, summary
 
 PARTS = ["insert", "commit", "bulk", "aggregate", "table", "large-table", "memory", "seek", "cluster"]
 PARTS += ["sink", "delivery", "members", "limits", "connections", "contention", "partitions", "cost", "connectors"]
 BESIDE_POSTGRES = {"insert", "commit", "bulk", "table", "sink", "aggregate", "contention"}
 FILE_ROWS = 250_000
 COPIES = 8
-
-
-def summary(values: list[float]) -> str:
-    def show(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if abs(value) >= 1 else f"{value:.2f}"
-
-    spread = f" ({show(min(values))} to {show(max(values))})" if len(values) > 1 else ""
-    return show(statistics.median(values)) + spread
 
 
 def compare(ours: Server, theirs: Server, rounds: int, work: Callable[[Server], Figures]) -> None:

@@ -10,6 +10,7 @@ import struct
 import subprocess
 import time
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
 from servers import POSTGRES_BIN, Server
@@ -34,6 +35,14 @@ QUERIES = {
     "by month": "SELECT date_trunc('month', time_hour), count(*), max(air_time) FROM flights GROUP BY 1 ORDER BY 1",
     "planes by carrier": "SELECT carrier, count(DISTINCT tailnum) FROM flights GROUP BY 1 ORDER BY 1",
 }
+
+
+def summary(values: list[float]) -> str:
+    def show(value: float) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if abs(value) >= 1 else f"{value:.2f}"
+
+    spread = f" ({show(min(values))} to {show(max(values))})" if len(values) > 1 else ""
+    return show(statistics.median(values)) + spread
 
 
 def random_text() -> bytes:
@@ -122,14 +131,18 @@ def load_flights(server: Server, scratch: Path) -> None:
     )
 
 
-def aggregates(server: Server) -> Figures:
+def time_queries(run: Callable[[str], object]) -> Figures:
     figures = {}
-    with server.connect() as connection:
-        for name, query in QUERIES.items():
-            start = time.perf_counter()
-            connection.execute(query.encode()).fetchall()
-            figures[f"flights: {name} (ms)"] = (time.perf_counter() - start) * 1000
+    for name, query in QUERIES.items():
+        start = time.perf_counter()
+        run(query)
+        figures[f"flights: {name} (ms)"] = (time.perf_counter() - start) * 1000
     return figures | {"flights: geometric mean (ms)": statistics.geometric_mean(figures.values())}
+
+
+def aggregates(server: Server) -> Figures:
+    with server.connect() as connection:
+        return time_queries(lambda query: connection.execute(query.encode()).fetchall())
 
 
 def peak_memory(server: Server, file: Path, rows: int) -> Figures:
