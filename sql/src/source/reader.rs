@@ -48,6 +48,11 @@ impl Worker for Reader {
     }
 }
 
+async fn idle() -> Result<(), Fault> {
+    tokio::time::sleep(WAIT).await;
+    Ok(())
+}
+
 fn target(env: &Env, source: &Source) -> Result<Arc<Topic>> {
     let topic = source.topic().and_then(|id| env.catalog.get(id)).cloned();
     topic.ok_or_else(|| SqlState::UNDEFINED_TABLE.error("the source's topic was dropped"))
@@ -64,7 +69,7 @@ impl Reader {
         self.open.take_if(|open| led.is_empty() || open.schema != topic.schema);
         let open = match &mut self.open {
             Some(open) => open,
-            None if led.is_empty() => return Ok(tokio::time::sleep(WAIT).await),
+            None if led.is_empty() => return idle().await,
             None => {
                 let connector = &self.source.connector;
                 let other = connector.system.source(&connector.options, &topic.for_connector());
@@ -80,7 +85,7 @@ impl Reader {
         let is_ours = |partition: &u32| led.binary_search(&(partition % topic.config.partitions)).is_ok();
         let partitions = Vec::from_iter((0..open.firsts.len() as u32).filter(is_ours));
         if partitions.is_empty() {
-            return Ok(tokio::time::sleep(WAIT).await);
+            return idle().await;
         }
         let stored = BTreeMap::from_iter(partitions.iter().copied().zip(positions.read(&partitions).await?));
         // One that was added since the source began is read from its start.
