@@ -84,8 +84,12 @@ impl World {
     }
 
     /// Panics if that takes more than a minute.
-    pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> bool) {
-        let deadline = self.executor.now() + 60 * SECOND;
+    pub async fn until(&self, what: &str, holds: impl AsyncFnMut() -> bool) {
+        self.until_within(60 * SECOND, what, holds).await
+    }
+
+    async fn until_within(&self, limit: Micros, what: &str, mut holds: impl AsyncFnMut() -> bool) {
+        let deadline = self.executor.now() + limit;
         while !holds().await {
             assert!(self.executor.now() < deadline, "{what} did not happen: {:?}", self.metadata());
             self.sleep(20 * MILLISECOND).await;
@@ -203,8 +207,10 @@ impl World {
             && partitions.all(|partition| partition.replicas.iter().all(|node| partition.is_trusted(*node)))
     }
 
+    /// It allows a minute, and what a node takes to copy a run's few megabytes at the rate of the moves.
     pub async fn until_whole(&self) {
-        self.until("every replica being in sync", async || self.is_whole()).await;
+        let copying = 4_000_000 * SECOND / self.metadata().move_rate() as Micros;
+        self.until_within(60 * SECOND + copying, "every replica being in sync", async || self.is_whole()).await;
     }
 }
 
