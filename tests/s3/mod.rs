@@ -63,8 +63,10 @@ impl Store {
         let make_bucket = async || {
             let (status, answer) = request("PUT", "").await;
             assert!([200, 409].contains(&status), "{status} {answer}");
-            // The server makes a bucket's volumes at its first write, which can take longer than a node waits.
-            bucket.put(&"first".into(), vec![0; 1 << 16].into()).await.unwrap();
+            // The server makes a bucket's volumes during its first writes, which can take longer than a node waits.
+            for number in 0..32 {
+                bucket.put(&format!("first/{number}").into(), vec![0; 1 << 19].into()).await.unwrap();
+            }
         };
         BUCKET_MADE.get_or_init(make_bucket).await;
         let objects = Arc::new(PrefixStore::new(bucket, prefix.as_str()));

@@ -37,7 +37,8 @@ async fn until_tidy(store: &Store, client: &Client) {
 
 async fn goes_on_through(outage: Outage) {
     let store = Store::new().await;
-    let mut node = store.node(&FLAGS);
+    // The file of a truncated topic stays until the next backup.
+    let mut node = store.node(&[FLAGS[0], "--backup-interval=2s"]);
     let client = node.connect().await;
     text(&client, NOISE).await;
     text(&client, "CREATE TOPIC many (a int) WITH (partitions = 40, key = 'a'); CREATE TOPIC doomed (a int)").await;

@@ -65,5 +65,6 @@ async fn a_table_of_several_packs_comes_back_and_a_missing_object_is_named() {
     assert!(succeed(store.restore(&new).arg("--allow-loss")).contains("LOST: offsets 0 to 0 in partition 0 of \"s\""));
     new.start();
     check_noise(&new.connect().await, 5000).await;
-    assert!(refusal(&mut old.command()).contains("another cluster's history"));
+    // It was killed, and would warn of that first.
+    assert!(refusal(old.command().arg("--log-level=error")).contains("another cluster's history"));
 }
