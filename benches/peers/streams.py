@@ -40,7 +40,7 @@ def load(brokers: Brokers, durability: Durability) -> Iterator[Load]:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:
             generator = Load(brokers, process)
-            live(generator, 15 if brokers.name == "Kafka" else 4)
+            live(generator, 25 if brokers.name == "Kafka" else 4)
             yield generator
         finally:
             process.kill()

@@ -60,14 +60,14 @@ final class KafkaLog implements Log {
 
     @Override
     public int producers() {
-        return Integer.getInteger("producers", 2);
+        return 1;
     }
 
     @Override
-    public Producer producer(int index, boolean prompt) {
+    public Producer producer(int index) {
         Map<String, Object> settings = settings();
-        settings.putAll(Map.of("acks", "all", "linger.ms", prompt ? 1 : 10, "buffer.memory", 64 << 20));
-        settings.putAll(Map.of("batch.size", Integer.getInteger("batchBytes", 512 << 10), "max.request.size", 8 << 20));
+        settings.putAll(Map.of("acks", "all", "linger.ms", 10, "buffer.memory", 64 << 20));
+        settings.putAll(Map.of("batch.size", 256 << 10, "max.request.size", 8 << 20));
         var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
         producer.partitionsFor(topic);
         AtomicReference<Exception> failed = new AtomicReference<>();

@@ -67,7 +67,7 @@ public final class Load {
 
     /** Flat out. Gives the rows and the seconds. */
     private String produce(long seconds) throws Exception {
-        List<Log.Producer> producers = open(false);
+        List<Log.Producer> producers = open();
         long start = System.nanoTime();
         return flood(producers, seconds) + " " + since(start);
     }
@@ -84,7 +84,7 @@ public final class Load {
     /** Produces flat out while a group follows. Gives the rows, and the seconds until the group has the last. */
     private String live(long seconds) throws Exception {
         try (Log.Consumer consumer = joined()) {
-            List<Log.Producer> producers = open(false);
+            List<Log.Producer> producers = open();
             long start = System.nanoTime();
             Future<Long> rows = THREADS.submit(() -> flood(producers, seconds));
             drain(consumer, rows, id -> {});
@@ -96,7 +96,7 @@ public final class Load {
     private String paced(long seconds, long rowsPerSecond) throws Exception {
         long[] delays = new long[Math.toIntExact(seconds * rowsPerSecond)];
         try (Log.Consumer consumer = joined()) {
-            List<Log.Producer> producers = open(true);
+            List<Log.Producer> producers = open();
             AtomicLong next = new AtomicLong();
             long start = System.nanoTime();
             Work work = producer -> {
@@ -123,10 +123,10 @@ public final class Load {
         void run(Log.Producer producer) throws Exception;
     }
 
-    private List<Log.Producer> open(boolean prompt) throws Exception {
+    private List<Log.Producer> open() throws Exception {
         List<Log.Producer> producers = new ArrayList<>();
         for (int index = 0; index < log.producers(); index++) {
-            producers.add(log.producer(index, prompt));
+            producers.add(log.producer(index));
         }
         return producers;
     }

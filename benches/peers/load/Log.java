@@ -15,8 +15,7 @@ interface Log {
     /** How many producers write at once. */
     int producers();
 
-    /** A prompt producer is set up for latency, and any other for throughput. */
-    Producer producer(int index, boolean prompt) throws Exception;
+    Producer producer(int index) throws Exception;
 
     /** The only member of a new group, which starts at the first row. */
     Consumer consumer() throws Exception;

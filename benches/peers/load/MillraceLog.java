@@ -16,7 +16,7 @@ import org.postgresql.copy.CopyManager;
 /** pgjdbc: binary COPY in, and a group's cursor out. */
 final class MillraceLog implements Log {
     /** As many as fit in one of the log's batches, which commits by its append alone. */
-    private static final int COPY_ROWS = Integer.getInteger("copyRows", 240);
+    private static final int COPY_ROWS = 240;
     private static final byte[] SIGNATURE = "PGCOPY\n\377\r\n\0".getBytes(StandardCharsets.ISO_8859_1);
 
     private final List<String> nodes;
@@ -68,11 +68,11 @@ final class MillraceLog implements Log {
 
     @Override
     public int producers() {
-        return Integer.getInteger("producers", fsync ? 12 : 6);
+        return fsync ? 12 : 6;
     }
 
     @Override
-    public Producer producer(int index, boolean prompt) throws SQLException {
+    public Producer producer(int index) throws SQLException {
         Connection connection = connect(index);
         CopyManager copies = connection.unwrap(PGConnection.class).getCopyAPI();
         ByteBuffer buffer = ByteBuffer.allocate((COPY_ROWS + 1) * 1024);

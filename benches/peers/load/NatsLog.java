@@ -67,7 +67,7 @@ final class NatsLog implements Log {
     }
 
     @Override
-    public Producer producer(int index, boolean prompt) throws Exception {
+    public Producer producer(int index) throws Exception {
         Connection connection = connect(index);
         JetStream streams = connection.jetStream(PATIENT);
         Queue<Future<?>> unanswered = new ArrayDeque<>();

@@ -50,7 +50,7 @@ final class RedisLog implements Log {
     }
 
     @Override
-    public Producer producer(int index, boolean prompt) {
+    public Producer producer(int index) {
         Jedis connection = connect();
         Pipeline pipeline = connection.pipelined();
         String replicas = Integer.toString(nodes.size() - 1);
