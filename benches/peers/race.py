@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +30,8 @@ class Race:
     rounds: int
     seconds: int
     systems: list[str]
+    # One system that fails does not cost the others their figures.
+    failures: list[str] = field(default_factory=list)
 
     def logs(self, results: Results, durability: Durability) -> None:
         """Kafka goes first, since its peak sets the rate at which latency is measured."""
@@ -39,22 +41,29 @@ class Race:
             "NATS": brokers.nats,
             "Redis": brokers.redis,
         }
-        peak, reads = f"{durability}: produce, as acknowledged (MB/s)", not durability.fsync
         for name in filter(self.systems.__contains__, LOGS):
             print(f"{name}, {durability}", file=sys.stderr)
-            with starts[name](self.scratch / name, durability) as nodes, streams.load(nodes, durability) as load:
-                for _ in range(self.rounds):
-                    results.add(name, streams.produce(load, self.seconds, then_consume=reads), durability)
-                    if reads:
-                        results.add(name, streams.live(load, self.seconds), durability)
-                if not reads or durability.replicas == 1 or "Kafka" not in self.systems:
-                    continue
-                # A system that cannot keep up has a backlog, and no latency to speak of.
-                rate = results.median(peak, "Kafka") / 2
-                if results.median(peak, name) > rate:
-                    streams.latency(load, 3, rate)
-                    for _ in range(self.rounds):
-                        results.add(name, streams.latency(load, self.seconds, rate), durability)
+            try:
+                with starts[name](self.scratch / name, durability) as nodes, streams.load(nodes, durability) as load:
+                    self.rounds_of(load, results, durability)
+            except streams.LoadFailed as failure:
+                self.failures.append(f"{durability}: {failure}")
+
+    def rounds_of(self, load: streams.Load, results: Results, durability: Durability) -> None:
+        name, reads = load.brokers.name, not durability.fsync
+        for _ in range(self.rounds):
+            results.add(name, streams.produce(load, self.seconds, then_consume=reads), durability)
+            if reads:
+                results.add(name, streams.live(load, self.seconds), durability)
+        peak = f"{durability}: produce, as acknowledged (MB/s)"
+        if not reads or durability.replicas == 1 or "Kafka" not in results.samples[peak]:
+            return
+        # A system that cannot keep up has a backlog, and no latency to speak of.
+        rate = results.median(peak, "Kafka") / 2
+        if results.median(peak, name) > rate:
+            streams.latency(load, 3, rate)
+            for _ in range(self.rounds):
+                results.add(name, streams.latency(load, self.seconds, rate), durability)
 
     def writes(self, results: Results) -> None:
         file = self.scratch / "rows.bin"
@@ -120,6 +129,8 @@ def main() -> None:
             results = Results()
             PARTS[part](race, results)
             print(results.table(), results.chart(), "", sep="\n\n", flush=True)
+    if race.failures:
+        raise SystemExit("\n".join(race.failures))
 
 
 if __name__ == "__main__":

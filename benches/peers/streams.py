@@ -13,6 +13,10 @@ from workloads import PAYLOAD_BYTES, Figures, expect
 ROW_BYTES = 8 + PAYLOAD_BYTES
 
 
+class LoadFailed(Exception):
+    """The load generator has printed why."""
+
+
 @dataclass
 class Load:
     brokers: Brokers
@@ -23,7 +27,7 @@ class Load:
         print(*words, file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
         if not answer:
-            raise SystemExit(f"{self.brokers.name}: `{words[0]}` failed")
+            raise LoadFailed(f"{self.brokers.name}: `{words[0]}` failed")
         return [float(number) for number in answer.split()]
 
     def start_again(self) -> None:

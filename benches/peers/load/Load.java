@@ -189,7 +189,7 @@ public final class Load {
             });
             if (seen.cardinality() > before) {
                 progress = System.nanoTime();
-            } else if (since(progress) > 60) {
+            } else if (since(progress) > 40) {
                 throw new IllegalStateException("nothing came after " + before + " rows");
             }
         }

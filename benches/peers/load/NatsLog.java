@@ -1,4 +1,5 @@
 import io.nats.client.Connection;
+import io.nats.client.ConsumeOptions;
 import io.nats.client.JetStream;
 import io.nats.client.JetStreamManagement;
 import io.nats.client.JetStreamOptions;
@@ -107,8 +108,11 @@ final class NatsLog implements Log {
         var group = ConsumerConfiguration.builder().durable("readers" + groups++).ackPolicy(AckPolicy.All)
                 .ackWait(Duration.ofMinutes(10)).maxAckPending(20 * IN_FLIGHT).build();
         BlockingQueue<Message> arrived = new LinkedBlockingQueue<>();
+        // A pull that gets no answer is repeated only once it has expired.
+        ConsumeOptions pulls = ConsumeOptions.builder().batchSize(IN_FLIGHT).expiresIn(1000).build();
         for (int partition = 0; partition < PARTITIONS; partition++) {
-            connection.getStreamContext("events" + partition, PATIENT).createOrUpdateConsumer(group).consume(arrived::add);
+            var stream = connection.getStreamContext("events" + partition, PATIENT);
+            stream.createOrUpdateConsumer(group).consume(pulls, arrived::add);
         }
         return new Consumer() {
             @Override
