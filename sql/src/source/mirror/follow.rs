@@ -106,9 +106,9 @@ impl Follower {
     /// first gives up a name that another has there now.
     async fn make_way(&self, env: &Env, definitions: &[Definition]) -> Result<()> {
         let by_name = BTreeMap::from_iter(definitions.iter().map(|definition| (&definition.name, &definition.id)));
-        let (shown, mut work) = (BTreeSet::from_iter(by_name.values().copied()), Work::new(env.new_writes()));
+        let mut work = Work::new(env.new_writes());
         for topic in env.catalog.mirrored_by(&self.table) {
-            let Some(original) = topic.original().filter(|it| it.name == topic.name && shown.contains(&it.id)) else {
+            let Some(original) = topic.original().filter(|it| it.name == topic.name) else {
                 continue;
             };
             let is_renamed = || definitions.iter().any(|it| it.id == original.id && it.name != original.name);
