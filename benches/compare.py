@@ -18,13 +18,11 @@ import tables
 import transfers
 import workloads
 from servers import Server
-from workloads import Figures, summary
+from workloads import COPIES, FILE_ROWS, Figures, summary
 
 PARTS = ["insert", "commit", "bulk", "aggregate", "table", "large-table", "memory", "seek", "cluster"]
 PARTS += ["sink", "delivery", "members", "limits", "connections", "contention", "partitions", "cost", "connectors"]
 BESIDE_POSTGRES = {"insert", "commit", "bulk", "table", "sink", "aggregate", "contention"}
-FILE_ROWS = 250_000
-COPIES = 8
 
 
 def compare(ours: Server, theirs: Server, rounds: int, work: Callable[[Server], Figures]) -> None:

@@ -5,7 +5,7 @@ import signal
 import time
 from dataclasses import dataclass
 
-from servers import Cluster, Server
+from servers import Cluster, Server, wait_for
 from workloads import Figures, expect
 
 
@@ -50,11 +50,7 @@ def idle(nodes: list[Server], seconds: int) -> Figures:
 def until_all_is_led(cluster: Cluster, gone: int) -> None:
     """The view has an end for a partition only once its leader serves reads."""
     unserved = f"SELECT count(*) FROM sys.partitions WHERE end_offset IS NULL OR leader = {gone + 1}"
-    deadline = time.monotonic() + 120
-    while cluster.node((gone + 1) % 3).sql(unserved) != [(0,)]:
-        if time.monotonic() > deadline:
-            raise SystemExit("some partitions found no leader")
-        time.sleep(0.1)
+    wait_for("every partition to find a leader", lambda: cluster.node((gone + 1) % 3).sql(unserved) == [(0,)])
 
 
 def run(cluster: Cluster, shape: Shape, seconds: int) -> Figures:

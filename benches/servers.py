@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,9 +37,16 @@ POSTGRES_SETTINGS = {
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of a process and the children that it has waited for."""
-    ticks = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[11:15]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    user, system = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def wait_for(what: str, ready: Callable[[], bool], seconds: int = 120) -> None:
+    deadline = time.monotonic() + seconds
+    while not ready():
+        if time.monotonic() > deadline:
+            raise SystemExit(f"waited in vain for {what}")
+        time.sleep(0.1)
 
 
 @dataclass
@@ -153,11 +160,7 @@ class Cluster:
     def wait_until_whole(self) -> None:
         """Every replica is in sync, and every partition is with its preferred leader."""
         whole = "SELECT bool_and(cardinality(in_sync) = 3 AND leader = replicas[1]) FROM sys.partitions"
-        deadline = time.monotonic() + 60
-        while self.server().sql(whole) != [(True,)]:
-            if time.monotonic() > deadline:
-                raise SystemExit("the replicas did not get in sync")
-            time.sleep(0.1)
+        wait_for("the replicas to get in sync", lambda: self.server().sql(whole) == [(True,)], seconds=60)
 
 
 @contextmanager

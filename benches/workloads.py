@@ -21,6 +21,8 @@ COLUMNS = "id bigint, payload text"
 TOPIC = "partitions = 8, key = 'id'"
 PAYLOAD_BYTES = 1000
 ROW_BYTES = 2 + 4 + 8 + 4 + PAYLOAD_BYTES
+FILE_ROWS = 250_000
+COPIES = 8
 
 FLIGHT_COLUMNS = """year int, month int, day int, dep_time int, sched_dep_time int, dep_delay int, arr_time int,
     sched_arr_time int, arr_delay int, carrier text, flight int, tailnum text, origin text, dest text, air_time int,

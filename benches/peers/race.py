@@ -16,10 +16,9 @@ import streams
 import workloads
 from brokers import Brokers, Durability
 from results import Results
+from workloads import COPIES, FILE_ROWS
 
 LOGS = ["Kafka", "Millrace", "NATS", "Redis"]
-FILE_ROWS = 250_000
-COPIES = 8
 REDIS_INSERTS = 200_000
 
 
