@@ -27,9 +27,11 @@ impl Engine {
     pub async fn upkeep(self: &Arc<Self>) -> Result<Vec<String>> {
         let _one_at_a_time = self.upkeep.lock().await;
         let mut first_error = self.release_topics().await.err();
+        let mut converted = Vec::new();
         for logs in self.store.take_due(Chore::Expiry).chunks(LOGS_AT_ONCE) {
             let mut appended = Vec::new();
             for log in logs {
+                converted.extend(log.take_converted());
                 match self.age(log) {
                     Ok(published) => appended.extend(published.map(Published::wait)),
                     Err(error) => _ = first_error.get_or_insert(error),
@@ -50,10 +52,13 @@ impl Engine {
             }
         }
         let store = self.store.clone();
-        let collect = move || match garbage.is_empty() {
-            false => store.remove_garbage(garbage),
-            true if store.needs_checkpoint() => store.checkpoint().map(|()| Vec::new()),
-            true => store.sync_ahead().map(|()| Vec::new()),
+        let collect = move || {
+            converted.into_iter().for_each(|(log, base)| store.uncache(log, base, 0..u64::MAX));
+            match garbage.is_empty() {
+                false => store.remove_garbage(garbage),
+                true if store.needs_checkpoint() => store.checkpoint().map(|()| Vec::new()),
+                true => store.sync_ahead().map(|()| Vec::new()),
+            }
         };
         let history = self.runtime.blocking(collect).await?;
         first_error.filter(|_| history.is_empty()).map_or(Ok(history), |error| Err(error.before_decision()))

@@ -8,6 +8,7 @@ mod sim;
 mod tree;
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -30,6 +31,10 @@ pub trait Disk: Send + Sync {
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
     /// Opens the tree in a directory, or makes both.
     fn open_tree(&self, path: &Path) -> io::Result<Arc<dyn Tree>>;
+    /// Writes `pieces` end to end into a file that is there, past the page cache if it can. They still need a sync.
+    fn write_uncached(&self, path: &Path, pieces: &[&[u8]], byte: u64) -> io::Result<()> {
+        self.open(path)?.write_at(&pieces.concat(), byte)
+    }
     /// Calls `work` once, or on several threads at once if so many syncs would end sooner that way.
     fn overlap(&self, _syncs: usize, work: &(dyn Fn() + Sync)) {
         work()
@@ -45,8 +50,8 @@ pub trait File: Send + Sync {
     /// Takes up space without writing it.
     fn allocate(&self, bytes: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    /// Advises that the synced contents need not stay in memory.
-    fn drop_from_cache(&self) {}
+    /// Advises that what is synced among `bytes` need not stay in memory.
+    fn drop_from_cache(&self, _bytes: Range<u64>) {}
     /// Takes an exclusive lock for as long as the file is open, or says that another process holds it.
     fn try_lock(&self) -> io::Result<bool>;
 }

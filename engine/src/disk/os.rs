@@ -2,7 +2,9 @@
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +13,8 @@ use super::{Disk, File, Tree};
 
 const SYNCS_PER_THREAD: usize = 16;
 const MAX_THREADS: usize = 32;
+/// A direct write's memory, place and length are multiples of it.
+const DIRECT_BYTES: usize = 4096;
 
 pub struct OsDisk;
 
@@ -57,6 +61,22 @@ impl Disk for OsDisk {
         Ok(Arc::new(Sled::open(path)?))
     }
 
+    fn write_uncached(&self, path: &Path, pieces: &[&[u8]], byte: u64) -> io::Result<()> {
+        let mut buffer = Vec::<u8>::with_capacity(DIRECT_BYTES + pieces.iter().map(|piece| piece.len()).sum::<usize>());
+        let padding = buffer.as_ptr().addr().wrapping_neg() % DIRECT_BYTES;
+        buffer.resize(padding, 0);
+        pieces.iter().for_each(|piece| buffer.extend_from_slice(piece));
+        let data = &buffer[padding..];
+        let whole = data.len() - data.len() % DIRECT_BYTES;
+        let direct = OpenOptions::new().write(true).custom_flags(rustix::fs::OFlags::DIRECT.bits() as i32).open(path);
+        let written = match direct.and_then(|file| file.write_all_at(&data[..whole], byte)) {
+            // The file system has no direct writes, or none at this place.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => 0,
+            result => result.map(|()| whole)?,
+        };
+        self.open(path)?.write_at(&data[written..], byte + written as u64)
+    }
+
     /// Syncs that wait together share one commit of the file system's journal.
     fn overlap(&self, syncs: usize, work: &(dyn Fn() + Sync)) {
         std::thread::scope(|scope| {
@@ -97,9 +117,11 @@ impl File for fs::File {
         self.sync_data()
     }
 
-    fn drop_from_cache(&self) {
+    fn drop_from_cache(&self, bytes: Range<u64>) {
+        // No length means up to the end.
+        let length = NonZeroU64::new(bytes.end - bytes.start).filter(|_| bytes.end != u64::MAX);
         // Advice that is not taken changes nothing but speed.
-        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+        let _ = rustix::fs::fadvise(self, bytes.start, length, rustix::fs::Advice::DontNeed);
     }
 
     fn try_lock(&self) -> io::Result<bool> {
@@ -107,6 +129,23 @@ impl File for fs::File {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_uncached_write_of_any_place_and_length_reads_back() {
+        let directory = tempfile::tempdir().unwrap();
+        let data = Vec::from_iter((0..100_000u32).map(|index| (index % 251) as u8));
+        for (byte, length) in [(0, 65_536), (0, 100_000), (8192, 4097), (7, 50_000), (4096, 5)] {
+            let path = directory.path().join(format!("{byte}-{length}"));
+            OsDisk.create(&path).unwrap().write_at(&vec![9; byte], 0).unwrap();
+            OsDisk.write_uncached(&path, &[&data[..3], &data[3..length]], byte as u64).unwrap();
+            assert_eq!(fs::read(&path).unwrap(), [&vec![9; byte], &data[..length]].concat());
         }
     }
 }

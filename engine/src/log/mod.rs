@@ -15,6 +15,7 @@
 
 mod agenda;
 mod append;
+mod cache;
 pub(crate) mod checkpoint;
 mod control;
 pub(crate) mod entry;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::segment::SegmentReader;
-use super::{Batch, Compacted, Entry, Header, LogEnd, LogState, Segment, Store};
+use super::{Batch, Compacted, Entry, Header, Log, LogEnd, LogState, Segment, Store};
 use crate::{Error, LogId, Micros, Offset, Position, Result};
 
 const MIN_READ_BYTES: usize = 8 << 10;
@@ -71,7 +71,7 @@ impl Store {
             (is_there && tail.written.passes_through(scan.end)).then_some((tail.generation, is_named))
         };
         let (generation, _) = has_it().ok_or_else(lacking)?;
-        let entries = self.read_entries(scan);
+        let entries = self.read_entries(&log, scan);
         // The files may have been cut, replaced or removed meanwhile.
         match has_it() {
             Some((now, is_named)) if now == generation && (is_named || entries.is_ok()) => entries,
@@ -79,9 +79,9 @@ impl Store {
         }
     }
 
-    fn read_entries(&self, Scan { log, segment, span, max_bytes, .. }: &Scan) -> Result<Vec<Entry>> {
+    fn read_entries(&self, log: &Log, Scan { segment, span, max_bytes, .. }: &Scan) -> Result<Vec<Entry>> {
         let seek = |is_before: &dyn Fn(&super::index::Point) -> bool| {
-            self.indexes.seek(&self.files, *log, segment, is_before).map(|point| (point.position, point.byte))
+            self.indexes.seek(&self.files, log.id, segment, is_before).map(|point| (point.position, point.byte))
         };
         let ((position, byte), expected_bytes) = match span {
             Span::From { position, byte } => ((*position, *byte), *max_bytes),
@@ -93,7 +93,7 @@ impl Store {
             }
         };
         let (file, read_bytes) =
-            (self.files.segment(*log, segment.base)?, expected_bytes.clamp(MIN_READ_BYTES, MAX_READ_BYTES));
+            (self.files.segment(log.id, segment.base)?, expected_bytes.clamp(MIN_READ_BYTES, MAX_READ_BYTES));
         let mut reader = SegmentReader::new(file, byte..segment.bytes, position, read_bytes);
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while let Some(header) = reader.peek()? {
@@ -114,6 +114,7 @@ impl Store {
                 break;
             }
         }
+        self.uncache_behind(log, segment, byte..reader.byte());
         if entries.is_empty() { Err(reader.damaged("the file ends")) } else { Ok(entries) }
     }
 

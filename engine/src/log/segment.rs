@@ -27,6 +27,11 @@ impl SegmentReader {
         Self { segment, bytes, position, buffer: Bytes::new(), read_ahead }
     }
 
+    /// Where the next entry starts.
+    pub fn byte(&self) -> u64 {
+        self.bytes.start
+    }
+
     pub fn damaged(&self, cause: &str) -> Error {
         Error::damaged(&self.segment.path, format!("{cause} at byte {}", self.bytes.start))
     }

@@ -36,6 +36,8 @@ pub(crate) struct Tail {
     pub is_in_repair: bool,
     /// Counts the times that its files were replaced.
     pub generation: u32,
+    /// The segments below it have been let go from the page cache.
+    pub(super) uncached_offset: Offset,
     unpublished: VecDeque<(Header, Option<Control>)>,
     waiters: VecDeque<(Position, oneshot::Sender<Result<()>>)>,
     /// Offsets that only snapshots from a commit number on may see.
@@ -81,6 +83,7 @@ impl Tail {
             flushed: published.next_position,
             sync_end: published.next_position,
             forgotten: published.last_commit,
+            uncached_offset: published.converted_offset,
             published: Arc::new(published),
             role: Role::None,
             index: None,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use datafusion::sql::sqlparser::ast::Expr;
 use millrace_engine::group::{Member, Subscription};
 use millrace_engine::{LogId, Micros};
-use millrace_types::tuple::{Rows, RowsBuilder};
+use millrace_types::tuple::Rows;
 use millrace_types::{Result, SqlState};
 use tokio::time::Instant;
 
@@ -119,9 +119,9 @@ impl GroupCursor {
         Ok(())
     }
 
-    /// Gives up to `most` rows, waiting only while there are none. `acked` is what the open transaction has acknowledged.
+    /// Gives up to `most` rows, in parts, waiting only while there are none. `acked` is what the open transaction has acknowledged.
     /// Unless it `begins` a batch, it adds to the latest one, and does not wait.
-    pub async fn poll(&mut self, env: &Env, most: usize, acked: &[Acked], begins: bool) -> Result<Rows> {
+    pub async fn poll(&mut self, env: &Env, most: usize, acked: &[Acked], begins: bool) -> Result<Vec<Rows>> {
         let deadline = Instant::now().checked_add(if begins { self.wait } else { Duration::ZERO });
         loop {
             if self.member.is_expelled() {
@@ -139,14 +139,12 @@ impl GroupCursor {
                 self.skips_due = Instant::now() + SKIP_INTERVAL;
             }
             let looked = self.read_ahead(env, most).await?;
-            if let Some(rows) = self.take(most, env.settings.fetch_max_bytes, begins)? {
+            let batch = self.take(most, env.settings.fetch_max_bytes, begins)?;
+            if !batch.is_empty() {
                 self.is_at_work = true;
-                env.database
-                    .engine
-                    .traffic(self.shape.topic.id)
-                    .fetched
-                    .add(rows.len() as u64, rows.byte_size() as u64);
-                return Ok(rows);
+                let traffic = env.database.engine.traffic(self.shape.topic.id);
+                batch.iter().for_each(|rows| traffic.fetched.add(rows.len() as u64, rows.byte_size() as u64));
+                return Ok(batch);
             }
             self.commit_skipped(env, acked).await?;
             let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
@@ -167,7 +165,7 @@ impl GroupCursor {
             if begins {
                 self.begin_batch();
             }
-            return Ok(Rows::default());
+            return Ok(batch);
         }
     }
 
@@ -177,13 +175,15 @@ impl GroupCursor {
     }
 
     /// Gives out what is ready, if anything is. A row whose expression fails is met only with nothing before it.
-    fn take(&mut self, most: usize, most_bytes: usize, begins: bool) -> Result<Option<Rows>> {
-        let mut batch = RowsBuilder::default();
-        while batch.len() < most
-            && let Some(partition) = self.ready.front().map(|piece| piece.partition)
+    fn take(&mut self, most: usize, most_bytes: usize, begins: bool) -> Result<Vec<Rows>> {
+        let (mut batch, mut rows_left, mut bytes_left) = (Vec::new(), most, most_bytes);
+        while rows_left > 0
+            && let Some(piece) = self.ready.front()
         {
-            let has_rows = !self.ready[0].offsets.is_empty();
-            if has_rows && !batch.is_empty() && batch.byte_size() + self.ready[0].first_row().len() > most_bytes {
+            let (partition, has_rows) = (piece.partition, !piece.offsets.is_empty());
+            // A batch's first row may be of any size.
+            let count = piece.fitting(rows_left, bytes_left).max(usize::from(has_rows && batch.is_empty()));
+            if has_rows && count == 0 {
                 break;
             }
             if has_rows && !self.member.keep(partition, self.claims[&partition].spell) {
@@ -194,8 +194,10 @@ impl GroupCursor {
                 self.begin_batch();
             }
             let (piece, Some(claim)) = (&mut self.ready[0], self.claims.get_mut(&partition)) else { break };
-            if let Some(offset) = piece.pop_into(&mut batch) {
-                (claim.delivered, claim.position) = (offset + 1, offset + 1);
+            if let Some((rows, last)) = piece.take(count) {
+                (claim.delivered, claim.position) = (last + 1, last + 1);
+                (rows_left, bytes_left) = (rows_left - count, bytes_left.saturating_sub(rows.byte_size()));
+                batch.push(rows);
             }
             if piece.offsets.is_empty() {
                 claim.position = piece.end;
@@ -206,7 +208,7 @@ impl GroupCursor {
                 };
             }
         }
-        Ok((!batch.is_empty()).then(|| batch.finish()))
+        Ok(batch)
     }
 
     pub(super) fn now(env: &Env) -> Micros {

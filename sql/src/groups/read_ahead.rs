@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use millrace_engine::read::{Reader, View};
 use millrace_engine::{LogId, Micros, Offset, Position};
-use millrace_types::tuple::{Rows, RowsBuilder};
+use millrace_types::tuple::Rows;
 use millrace_types::{Error, Result, SqlState};
 
 use super::GroupCursor;
@@ -30,14 +30,22 @@ pub(super) struct Piece {
 }
 
 impl Piece {
-    pub fn first_row(&self) -> &[u8] {
-        self.rows.get(self.rows.len() - self.offsets.len())
+    fn first_index(&self) -> usize {
+        self.rows.len() - self.offsets.len()
     }
 
-    pub fn pop_into(&mut self, batch: &mut RowsBuilder) -> Option<Offset> {
-        self.offsets.front()?;
-        batch.push_tuple(self.first_row());
-        self.offsets.pop_front()
+    /// How many of its next rows fit these limits.
+    pub fn fitting(&self, most: usize, mut most_bytes: usize) -> usize {
+        let fits =
+            |index: &usize| most_bytes.checked_sub(self.rows.get(*index).len()).map(|it| most_bytes = it).is_some();
+        (self.first_index()..self.rows.len()).take(most).take_while(fits).count()
+    }
+
+    /// Takes its next rows, and says the last one's offset.
+    pub fn take(&mut self, count: usize) -> Option<(Rows, Offset)> {
+        let first = self.first_index();
+        let last = self.offsets.drain(..count).next_back()?;
+        Some((self.rows.slice(first..first + count), last))
     }
 }
 
@@ -152,12 +160,20 @@ impl GroupCursor {
     ) -> Result<(Piece, Option<Micros>)> {
         let (shape, partition, mut due_in) = (&self.shape, view.id().partition, None);
         let offsets = start..view.stable_offset;
-        let (mut chunk, mut end) =
-            scan::read_chunk(&env.database.history, view, &shape.projection, offsets, Some(most_rows)).await?;
+        let direct = shape.direct.as_ref().filter(|_| self.table.group().delay.is_none());
+        let (history, projection) = (&env.database.history, direct.unwrap_or(&shape.projection));
+        let (mut chunk, mut end) = scan::read_chunk(history, view, projection, offsets, Some(most_rows)).await?;
         if let Chunk::Log(rows) = &mut chunk {
             rows.shows_tombstones = shape.shows_tombstones;
         }
-        let mut rows = chunk.into_rows(&shape.projection)?;
+        if direct.is_some() {
+            let offsets = match &chunk {
+                Chunk::Log(rows) => rows.rows().map(|(_, row)| row.offset).collect(),
+                Chunk::Arrow(_) => (start..end).filter(|offset| view.count(*offset..offset + 1) == 1).collect(),
+            };
+            return Ok((Piece { partition, rows: chunk.into_rows(projection)?, offsets, end, fault: None }, None));
+        }
+        let mut rows = chunk.into_rows(projection)?;
         if let Some(delay) = self.table.group().delay {
             let (now, places) =
                 (Self::now(env), rows.iter().map(|row| shape.place_of(row)).collect::<Result<Vec<_>>>()?);

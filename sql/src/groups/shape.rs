@@ -22,6 +22,8 @@ pub struct Shape {
     pub shows_tombstones: bool,
     /// Gives rows in their [`Layout`].
     pub(super) projection: Projection,
+    /// Gives them as the cursor does, if that takes no more than picking columns.
+    pub(super) direct: Option<Projection>,
     conditions: Conditions,
     /// None keeps that layout.
     list: Option<RowExprs>,
@@ -32,13 +34,15 @@ pub struct Shape {
 
 impl Shape {
     pub fn whole(env: &Env, topic: Arc<Topic>, shows_tombstones: bool) -> Self {
-        let projection = Projection::new(topic.clone(), Layout(&topic).columns(), env.context.zone);
+        let laid_out = || Projection::new(topic.clone(), Layout(&topic).columns(), env.context.zone);
+        let (projection, direct) = (laid_out(), Some(laid_out()));
         let (columns, conditions) = (projection.columns.as_slice().into(), Conditions(Vec::new()));
         Self {
             topic,
             columns,
             shows_tombstones,
             projection,
+            direct,
             conditions,
             list: None,
             needs: Vec::new(),
@@ -86,8 +90,12 @@ impl Shape {
             RowExprs::compile(env, &relations, select.projection.clone(), &[])?,
         );
         let whole = Self::whole(env, topic.clone(), at.shows_tombstones);
-        let shape =
-            Self { columns: list.columns.clone(), conditions, list: Some(list), needs: bound.needs.clone(), ..whole };
+        let picked = list.picked_fields().filter(|_| parts.is_empty());
+        let references =
+            picked.map(|indexes| indexes.iter().map(|index| whole.projection.references[*index]).collect());
+        let direct = references.map(|references| Projection::new(topic.clone(), references, env.context.zone));
+        let (columns, needs) = (list.columns.clone(), bound.needs.clone());
+        let shape = Self { columns, direct, conditions, list: Some(list), needs, ..whole };
         Ok(Some(Declared { shape, group: group.clone(), member: member.as_deref().cloned(), wait: at.wait.clone() }))
     }
 

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::History;
 use super::sweep::new_name;
-use super::writer::Writer;
+use super::writer::{Priority, Writer};
 use crate::catalog::Topic;
 use crate::scan::LogRows;
 
@@ -36,8 +36,11 @@ impl History {
         let (end_offset, mut file, mut has_merge) = (offsets.end, None, false);
         if view.count(offsets.clone()) > 0 {
             let (name, source) = (new_name(log, offsets.start, epoch), view.clone());
+            // A burst of writes may have the cores, but a lasting flood must not leave conversion ever further behind.
+            let is_behind = view.state.closed.last().is_some_and(|last| last.offsets.end > end_offset);
+            let priority = if is_behind { Priority::Normal } else { Priority::Low };
             let fill = move |writer: &mut Writer<'_>| copy_rows(&source, &segment, offsets, writer);
-            let written = self.write_file(engine, name, topic.clone(), stop, fill).await?;
+            let written = self.write_file(engine, name, topic.clone(), priority, stop, fill).await?;
             has_merge =
                 self.merges.next(view.state.history.iter().chain([&written]), view.start_offset, &topic).is_some();
             file = Some(HistoryFile { published_at: engine.runtime.for_expiry(), ..written });

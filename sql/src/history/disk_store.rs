@@ -18,8 +18,8 @@ use super::health::Health;
 
 const NAME: &str = "directory";
 
-/// A file this large has barely compressed. Caching it beside its segment would double the memory that a load takes.
-const MAX_CACHED_BYTES: u64 = 32 << 20;
+/// A write this large is part of a flood, and filling the page cache with it would cost more than making it.
+const MIN_UNCACHED_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub(super) struct DiskStore {
@@ -227,21 +227,20 @@ impl MultipartUpload for Upload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         let (store, location, file, byte) = (self.store.clone(), self.location.clone(), self.file.clone(), self.bytes);
         self.bytes += data.content_length() as u64;
-        let write = move |_: &DiskStore, _: &std::path::Path| {
-            data.iter()
-                .try_fold(byte, |byte, piece| file.write_at(piece, byte).map(|()| byte + piece.len() as u64))
-                .map(drop)
+        let write = move |store: &DiskStore, path: &std::path::Path| {
+            let pieces = Vec::from_iter(data.iter().map(|piece| &piece[..]));
+            match data.content_length() {
+                ..MIN_UNCACHED_BYTES => file.write_at(&pieces.concat(), byte),
+                _ => store.disk.write_uncached(&path.with_extension("draft"), &pieces, byte),
+            }
         };
         Box::pin(async move { store.with_file(&location, write).await })
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
-        let (file, bytes) = (self.file.clone(), self.bytes);
+        let file = self.file.clone();
         let finish = self.store.with_file(&self.location, move |store, path| {
             file.sync()?;
-            if bytes > MAX_CACHED_BYTES {
-                file.drop_from_cache();
-            }
             store.disk.rename(&path.with_extension("draft"), path)?;
             store.disk.sync_dir(path.parent().unwrap_or(path))
         });

@@ -24,7 +24,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::sweep::new_name;
-use super::writer::Writer;
+use super::writer::{Priority, Writer};
 use super::{Detail, History};
 use crate::background::report_on;
 use crate::catalog::Topic;
@@ -158,7 +158,7 @@ impl Database {
         let replaced = Vec::from_iter(files.iter().map(|file| file.name.clone()));
         let (name, source) = (new_name(log, files[0].offsets.start, epoch), history.clone());
         let fill = move |writer: &mut Writer<'_>| source.copy_files(&view, run, writer);
-        let file = history.write_file(engine, name.clone(), topic, stop, fill).await?;
+        let file = history.write_file(engine, name.clone(), topic, Priority::Low, stop, fill).await?;
         history.merges.written_bytes.add(file.bytes);
         history.settle(Some(name), engine.publish_merge(log, epoch, replaced, file).await).await
     }

@@ -1,4 +1,4 @@
-//! Writing a history file: encoded on a thread of low priority, and sent to the store as it grows.
+//! Writing a history file: encoded on a thread of its own, and sent to the store as it grows.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -28,8 +28,6 @@ use crate::catalog::Topic;
 use crate::error::ToSql;
 use crate::scan::Projection;
 
-/// About a tenth of a busy core.
-const NICENESS: i32 = 10;
 const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: u64 = 16 << 20;
 /// A seek decodes at least a page and the dictionary of each column.
@@ -40,6 +38,15 @@ const PIECE_BYTES: usize = 256 << 10;
 const PART_PIECES: usize = (5 << 20) / PIECE_BYTES;
 const MAX_PARTS_IN_FLIGHT: usize = 3;
 
+/// Each is a niceness.
+#[derive(Clone, Copy)]
+pub(super) enum Priority {
+    /// That of clients.
+    Normal = 0,
+    /// About a tenth of a busy core.
+    Low = 10,
+}
+
 impl History {
     /// `fill` gives the rows, and returns what the log's entry says of them. A failure leaves nothing in the store.
     pub(super) async fn write_file(
@@ -47,6 +54,7 @@ impl History {
         engine: &Engine,
         name: String,
         topic: Arc<Topic>,
+        priority: Priority,
         stop: &CancellationToken,
         fill: impl FnOnce(&mut Writer<'_>) -> Result<HistoryFile> + Send + 'static,
     ) -> Result<HistoryFile> {
@@ -56,7 +64,7 @@ impl History {
         }
         self.check_mounted(engine).await?;
         let (store, path, stop) = (self.store.clone(), Path::from(name.as_str()), stop.clone());
-        let written = in_background(move || {
+        let written = in_background(priority, move || {
             // A thread that this one starts has its priority, so it must not join a shared pool.
             let runtime = Builder::new_current_thread().enable_time().thread_name("convert").build().sql()?;
             let mut upload = Upload { store, path, multipart: None, in_flight: FuturesUnordered::new() };
@@ -95,12 +103,11 @@ impl History {
     }
 }
 
-/// Runs `work` on a thread that gives way to clients. A burst of writes then has the cores, and conversion catches
-/// up after it. A pooled thread would not do, since it cannot raise its priority again.
-async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+/// Runs `work` on a new thread. A pooled one would not do, since it cannot raise its priority again.
+async fn in_background<T: Send + 'static>(priority: Priority, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
     let run = move || {
-        if let Err(error) = rustix::process::nice(NICENESS) {
+        if let Err(error) = rustix::process::nice(priority as i32) {
             tracing::debug!("conversion runs at full priority: {error}");
         }
         drop(sender.send(work()));

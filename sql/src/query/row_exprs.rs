@@ -80,6 +80,17 @@ impl RowExprs {
         indexes.iter().enumerate().any(|(place, index)| indexes[..place].contains(index))
     }
 
+    /// The fields that it gives, if it only picks some, and none twice.
+    pub fn picked_fields(&self) -> Option<&[usize]> {
+        if let Form::Fields(indexes) = &self.form
+            && !self.can_fail()
+        {
+            Some(indexes)
+        } else {
+            None
+        }
+    }
+
     pub fn evaluate(&self, env: &Env, rows: &Rows) -> Result<Rows> {
         let (mut fields, mut output) = (Vec::new(), RowsBuilder::default());
         let mut meter = env.database.queries.meter("a select list");

@@ -97,7 +97,7 @@ impl LogRows {
     }
 
     pub fn to_tuples(&self, projection: &Projection) -> Result<Rows> {
-        projection.tuples(self.rows(), self.batches.iter().map(|batch| batch.body.len()).sum())
+        projection.tuples(self.rows(), self.bytes() as usize + self.row_count() * projection.added_bytes())
     }
 }
 
@@ -136,11 +136,25 @@ impl Projection {
 
     fn tuples<'a>(&self, rows: impl Iterator<Item = (u32, Row<'a>)>, expected_bytes: usize) -> Result<Rows> {
         let mut output = RowsBuilder::with_capacity(expected_bytes);
+        let (mut rows, width) = (rows.peekable(), self.references.len());
+        if self.references.iter().enumerate().all(|(index, column)| column.slot() == Some(index)) {
+            let is_as_wanted = |(_, Row { record, .. }): &(u32, Row<'_>)| {
+                !record.is_tombstone && tuple::field_count(record.row) == width && width > 0
+            };
+            while let Some((_, row)) = rows.next_if(is_as_wanted) {
+                output.push_tuple(row.record.row);
+            }
+        }
         self.for_each(rows, |fields| {
             output.push(fields);
             Ok(())
         })?;
         Ok(output.finish())
+    }
+
+    /// About what the system columns add to a row.
+    fn added_bytes(&self) -> usize {
+        12 * self.references.iter().filter(|column| column.slot().is_none()).count()
     }
 
     pub(super) fn arrow_of(&self, rows: &[Located]) -> Result<RecordBatch> {

@@ -52,7 +52,7 @@ impl Session {
     }
 
     /// After this the rows are out, so nothing but a lost connection may keep them from the client.
-    pub(super) async fn poll(&mut self, name: &str, most: u64, begins: bool, link: &mut Link<'_>) -> Result<Rows> {
+    pub(super) async fn poll(&mut self, name: &str, most: u64, begins: bool, link: &mut Link<'_>) -> Result<Vec<Rows>> {
         let env = Env { pinned: None, ..self.env(Arc::default())? }.paced(Flow::Fetch);
         let (Some(txn), cursor) = (&self.txn, super::portal::group_cursor(&mut self.portals, name)?) else {
             return Err(Error::internal("a statement has no transaction"));
@@ -60,7 +60,7 @@ impl Session {
         cursor.shape.check_access(&env)?;
         cursor.is_at_work |= !txn.work.writes.is_empty();
         if most == 0 {
-            return Ok(Rows::default());
+            return Ok(Vec::new());
         }
         let acked = &txn.work.acked;
         let rows = link.wait(cursor.poll(&env, most.min(u32::MAX.into()) as usize, acked, begins)).await?;

@@ -240,10 +240,13 @@ impl Session {
             {
                 let columns = cursor.shape.columns.clone();
                 let formats = describe(&columns, self.fetched_formats(statement).as_deref(), &mut link)?;
-                let rows = Box::pin(self.poll(&name, most_rows.min(left), begins, &mut link)).await?;
-                link.send_rows(Reply::Rows(&rows, &columns, &formats, &self.context())).await?;
-                portal.state = State::Fetching(name, left - rows.len() as u64);
-                (rows.len() as u64, format!("FETCH {}", rows.len()))
+                let mut sent = 0;
+                for rows in Box::pin(self.poll(&name, most_rows.min(left), begins, &mut link)).await? {
+                    link.send_rows(Reply::Rows(&rows, &columns, &formats, &self.context())).await?;
+                    sent += rows.len() as u64;
+                }
+                portal.state = State::Fetching(name, left - sent);
+                (sent, format!("FETCH {sent}"))
             }
             State::Fetching(name, left) => {
                 let mut cursor = self.take_cursor(&name, &mut link).await?;

@@ -78,7 +78,7 @@ impl Member {
             Some(_) => {}
             None => self.outbound = None,
         }
-        let rows = cursor.poll(&env, self.batch_rows, &[], true).await?;
+        let rows = Rows::concat(cursor.poll(&env, self.batch_rows, &[], true).await?);
         for (_, warning) in env.notices.take() {
             tracing::warn!(sink = group.name, %warning, "a sink has skipped rows that expired");
         }

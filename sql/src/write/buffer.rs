@@ -70,6 +70,8 @@ pub struct Writes {
     pub(super) own: Own,
     /// The partition that each topic's last row with no key went to.
     filling: BTreeMap<TopicId, u32>,
+    /// The batch that is opened next is likely to fill.
+    is_next_large: bool,
     /// Each topic as it was when first written, with the number of that batch.
     topics: BTreeMap<TopicId, (Arc<Topic>, u32)>,
     transaction: Option<Transaction>,
@@ -118,6 +120,7 @@ impl Writes {
             first_lock: None,
             own: Own::default(),
             filling,
+            is_next_large: false,
             topics,
             transaction: None,
             wants_places: false,
@@ -166,14 +169,15 @@ impl Writes {
         self.transaction.as_ref()
     }
 
-    /// Rows with no key fill one partition's batch, then go on to the next partition.
-    pub fn partition_without_key(&mut self, topic: &Topic) -> u32 {
+    /// Rows with no key fill one partition's batch, then go on to the next partition. `bytes` of them are on their way.
+    pub fn partition_without_key(&mut self, topic: &Topic, bytes: usize) -> u32 {
         let filling = self.filling.get(&topic.id).map(|partition| LogId { topic: topic.id, partition: *partition });
         match filling.filter(|log| self.open.contains_key(log)) {
             Some(log) => log.partition,
             None => {
                 let partition = topic.next_partition();
                 self.filling.insert(topic.id, partition);
+                self.is_next_large = bytes >= BATCH_BYTES / 4;
                 partition
             }
         }
@@ -193,7 +197,8 @@ impl Writes {
             self.topics.entry(topic.id).or_insert_with(|| (topic.clone(), number));
             // Only a load that has filled batches before is likely to fill this one.
             let is_bulk = has_sent && self.open_bytes < HELD_BYTES && topic.config.partitions <= 64;
-            let capacity = if is_bulk { batch_bytes(topic) } else { 0 } + record.row.len() + 64;
+            let is_large = std::mem::take(&mut self.is_next_large) || is_bulk;
+            let capacity = if is_large { batch_bytes(topic) } else { 0 } + record.row.len() + 64;
             Open { number, topic: topic.clone(), builder: BatchBuilder::with_capacity(capacity) }
         });
         let (before, placed) =

@@ -200,7 +200,7 @@ impl Producer {
         stored: &Rows,
         written: &mut Written,
     ) -> Result<(), RowError> {
-        let schema = &self.topic.schema;
+        let (schema, bytes) = (&self.topic.schema, stored.byte_size());
         let (mut given, mut fields, mut key) = (Vec::new(), Vec::new(), Vec::new());
         for (index, row) in stored.iter().enumerate() {
             if self.partition_input.is_some() || self.headers_input.is_some() {
@@ -214,7 +214,7 @@ impl Producer {
             let partition = match (self.partition_input.and_then(|input| given[input]), key) {
                 (Some(partition), _) => self.given_partition(partition).map_err(in_row)?,
                 (None, Some(key)) => self.topic.log_of(key).partition,
-                (None, None) => writes.partition_without_key(&self.topic),
+                (None, None) => writes.partition_without_key(&self.topic, bytes),
             };
             let placed = writes.push(&self.topic, partition, Record { key, headers, is_tombstone: false, row });
             written.add(fields.iter().copied().chain([headers]), None, placed)?;

@@ -121,6 +121,16 @@ impl Rows {
         Self { data: self.data.clone(), spans: indexes.iter().map(|index| self.spans[*index].clone()).collect() }
     }
 
+    /// The rows of all, in order.
+    pub fn concat(mut parts: Vec<Self>) -> Self {
+        if parts.len() <= 1 {
+            return parts.pop().unwrap_or_default();
+        }
+        let mut all = RowsBuilder::with_capacity(parts.iter().map(Self::byte_size).sum());
+        parts.iter().flat_map(Self::iter).for_each(|row| all.push_tuple(row));
+        all.finish()
+    }
+
     pub fn slice(&self, range: Range<usize>) -> Self {
         Self { data: self.data.clone(), spans: self.spans[range].to_vec() }
     }
@@ -135,6 +145,10 @@ pub struct RowsBuilder {
 impl RowsBuilder {
     pub fn with_capacity(bytes: usize) -> Self {
         Self { data: Vec::with_capacity(bytes), spans: Vec::new() }
+    }
+
+    pub fn reserve(&mut self, bytes: usize) {
+        self.data.reserve(bytes);
     }
 
     /// Adds a row of `fields` fields, which `write` appends.

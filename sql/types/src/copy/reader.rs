@@ -11,6 +11,7 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Escapes make a line longer than the row it holds: at worst five bytes for one, in a `bytea`.
 const LINE_BYTES_PER_ROW_BYTE: usize = 5;
+const MIN_STEP_BYTES: usize = 2 << 10;
 
 #[derive(Debug, Default)]
 pub struct Chunk {
@@ -69,14 +70,20 @@ impl Reader {
         Self { pending: Vec::new(), parser }
     }
 
-    pub fn push(&mut self, data: &[u8]) -> Result<()> {
+    pub fn push(&mut self, mut data: &[u8]) -> Result<()> {
+        self.parser.rows.reserve(self.pending.len() + data.len());
+        // Only enough is copied to end the row that was cut.
+        while !self.pending.is_empty() && !data.is_empty() {
+            let held = self.pending.len();
+            let step = data.len().min(held.max(MIN_STEP_BYTES));
+            self.pending.extend_from_slice(&data[..step]);
+            let used = self.parser.parse(&self.pending, false)?;
+            self.pending.drain(..if used < held { used } else { held + step });
+            data = &data[used.checked_sub(held).unwrap_or(step)..];
+        }
         if self.pending.is_empty() {
             let used = self.parser.parse(data, false)?;
             self.pending.extend_from_slice(&data[used..]);
-        } else {
-            self.pending.extend_from_slice(data);
-            let used = self.parser.parse(&self.pending, false)?;
-            self.pending.drain(..used);
         }
         if self.pending.len() > self.parser.max_row_bytes.saturating_mul(LINE_BYTES_PER_ROW_BYTE) {
             self.parser.line += 1;
@@ -96,9 +103,8 @@ impl Reader {
 
     /// The rows read since the last call.
     pub fn take(&mut self) -> Chunk {
-        let next = RowsBuilder::with_capacity(self.ready_bytes());
         Chunk {
-            rows: std::mem::replace(&mut self.parser.rows, next).finish(),
+            rows: std::mem::take(&mut self.parser.rows).finish(),
             lines: std::mem::take(&mut self.parser.lines),
             omitted: std::mem::take(&mut self.parser.omitted),
         }
