@@ -1,9 +1,7 @@
 """Runs the same work on Millrace and PostgreSQL in turn, and prints a table. `docs/performance.md` has the method."""
 
 import argparse
-import statistics
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,35 +10,35 @@ import cluster
 import groups
 import limits
 import partitions
+import scale
 import servers
 import soak
 import tables
 import transfers
 import workloads
+from results import Results
 from servers import Server
-from workloads import COPIES, FILE_ROWS, Figures, summary
+from workloads import COPIES, FILE_ROWS, Figures
 
-PARTS = ["insert", "commit", "bulk", "aggregate", "table", "large-table", "memory", "seek", "cluster"]
+PARTS = ["insert", "commit", "bulk", "aggregate", "table", "large-table", "memory", "seek", "scale", "cluster"]
 PARTS += ["sink", "delivery", "members", "limits", "connections", "contention", "partitions", "cost", "connectors"]
 BESIDE_POSTGRES = {"insert", "commit", "bulk", "table", "sink", "aggregate", "contention"}
 
 
 def compare(ours: Server, theirs: Server, rounds: int, work: Callable[[Server], Figures]) -> None:
-    """The two take turns at going first. A ratio above 1 is in Millrace's favour."""
-    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    """The two take turns at going first."""
+    results = Results()
     for turn in range(rounds):
         for server in (ours, theirs) if turn % 2 else (theirs, ours):
-            for name, value in work(server).items():
-                samples[name][server.name].append(value)
-    for name, values in samples.items():
-        ratio = statistics.median(values[ours.name]) / statistics.median(values[theirs.name])
-        ratio = 1 / ratio if name.endswith(("(ms)", "(times)")) else ratio
-        print(f"| {name} | {summary(values[ours.name])} | {summary(values[theirs.name])} | {ratio:.2f}x |", flush=True)
+            results.add(server.name, work(server))
+    print(results.table(), end="\n\n", flush=True)
 
 
 def alone(*rounds: Figures) -> None:
-    for name in rounds[0]:
-        print(f"| {name} | {summary([figures[name] for figures in rounds])} | | |", flush=True)
+    results = Results()
+    for figures in rounds:
+        results.add("Millrace", figures)
+    print(results.table(), end="\n\n", flush=True)
 
 
 def side_by_side(
@@ -74,9 +72,8 @@ def side_by_side(
 
 def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], rounds: int, seconds: int) -> None:
     file = scratch / "rows.bin"
-    if {"bulk", "seek"} & set(parts):
+    if {"bulk", "seek", "scale"} & set(parts):
         workloads.write_copy_file(file, FILE_ROWS)
-    print(f"| work | Millrace | {'Baseline' if baseline else 'Postgres'} | ratio |\n|---|---|---|---|")
     if BESIDE_POSTGRES & set(parts):
         side_by_side(program, baseline, scratch, parts, rounds, seconds)
     if "limits" in parts:
@@ -89,6 +86,9 @@ def run(program: Path, baseline: Path | None, scratch: Path, parts: list[str], r
     if "seek" in parts:
         with servers.millrace(program, scratch / "millrace") as ours:
             alone(workloads.seeks(ours, file, FILE_ROWS))
+    if "scale" in parts:
+        with servers.millrace(program, scratch / "millrace") as ours:
+            alone(*(scale.run(ours, scratch, file) for _ in range(rounds)))
     if "memory" in parts:
         workloads.write_copy_file(file, FILE_ROWS * COPIES)
         with servers.millrace(program, scratch / "millrace") as ours:
@@ -134,7 +134,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=10, help="of each pgbench run")
     parser.add_argument("--minutes", type=float, default=20, help="of the soak, which runs only if it is named")
-    parser.add_argument("--scratch", type=Path, default=Path("/var/tmp"), help="on a real disk, with 20 GB free")
+    parser.add_argument("--scratch", type=Path, default=Path("/var/tmp"), help="on a real disk, with 30 GB free")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="millrace-bench-", dir=options.scratch) as directory:
         Path(directory).chmod(0o755)

@@ -39,14 +39,6 @@ QUERIES = {
 }
 
 
-def summary(values: list[float]) -> str:
-    def show(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if abs(value) >= 1 else f"{value:.2f}"
-
-    spread = f" ({show(min(values))} to {show(max(values))})" if len(values) > 1 else ""
-    return show(statistics.median(values)) + spread
-
-
 def random_text() -> bytes:
     return base64.b64encode(os.urandom(PAYLOAD_BYTES * 3 // 4))
 

@@ -3,10 +3,18 @@
 import statistics
 from collections import defaultdict
 
-from workloads import Figures, summary
+from workloads import Figures
 
-LESS_IS_BETTER = ("(ms)", "(CPU s/GB)", "(MiB)")
+LESS_IS_BETTER = ("(ms)", "(CPU s/GB)", "(MiB)", "(times)")
 BAR_WIDTH = 50
+
+
+def summary(values: list[float]) -> str:
+    def show(value: float) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if abs(value) >= 2 else f"{value:.2f}"
+
+    spread = f" ({show(min(values))} to {show(max(values))})" if len(values) > 1 else ""
+    return show(statistics.median(values)) + spread
 
 
 class Results:
