@@ -195,6 +195,7 @@ impl Config {
     pub fn limits(&self) -> Limits {
         let query_memory = self.query_memory.unwrap_or_else(|| memory_bytes() / 4);
         Limits {
+            max_connections: self.max_connections,
             max_row_bytes: self.max_row_bytes,
             max_nesting: self.max_nesting.into(),
             query_memory,

@@ -72,6 +72,7 @@ impl Simulated {
             },
             spill_directory: spill.path().join("spill"),
             limits: Limits {
+                max_connections: 10,
                 max_row_bytes: 16 << 20,
                 max_nesting: 20,
                 query_memory: 1 << 30,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use millrace_types::{Error, Result, SqlState};
+use millrace_types::{Error, Result, SqlState, parse_bool};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,10 @@ impl fmt::Debug for Options {
 
 pub(crate) fn invalid(message: impl Into<String>) -> Error {
     SqlState::INVALID_PARAMETER_VALUE.error(message)
+}
+
+fn invalid_value(name: &str, value: &str, takes: &str) -> Error {
+    invalid(format!("invalid value for option \"{name}\": \"{value}\"")).with_hint(format!("It takes {takes}."))
 }
 
 impl Options {
@@ -50,17 +54,16 @@ impl Options {
     pub(crate) fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         let find = |value: &str| {
             let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value));
-            found.map(|(_, choice)| *choice).ok_or_else(|| {
-                let words = Vec::from_iter(choices.iter().map(|(word, _)| format!("'{word}'")));
-                invalid(format!("invalid value for option \"{name}\": \"{value}\""))
-                    .with_hint(format!("It takes {}.", words.join(" or ")))
-            })
+            let words = || Vec::from_iter(choices.iter().map(|(word, _)| format!("'{word}'"))).join(" or ");
+            found.map(|(_, choice)| *choice).ok_or_else(|| invalid_value(name, value, &words()))
         };
         self.get(name).map(find).transpose()
     }
 
     pub(crate) fn flag(&self, name: &str) -> Result<Option<bool>> {
-        self.choice(name, &[("true", true), ("false", false), ("on", true), ("off", false), ("1", true), ("0", false)])
+        self.get(name)
+            .map(|value| parse_bool(value).ok_or_else(|| invalid_value(name, value, "true or false")))
+            .transpose()
     }
 
     /// Names between commas, which may be quoted.

@@ -7,6 +7,7 @@
 //! [`Engine`] is one node. Its disk, network, clock and tasks are passed in, so tests run the same code from a seed.
 
 pub mod backup;
+pub mod checksum;
 pub mod controller;
 pub mod disk;
 mod engine;

@@ -127,7 +127,10 @@ impl Database {
         // Taken after the view, so that it has every column of the view's rows.
         match self.committed()?.get(log.topic).filter(|_| view.state.converted_offset < end) {
             Some(topic) => {
-                self.history.convert_next(&self.engine, topic.clone(), view, epoch, &self.background.stop).await
+                let converted =
+                    self.history.convert_next(&self.engine, topic.clone(), view, epoch, &self.background.stop);
+                // The sweep takes a dropped topic's files, drafts and all.
+                converted.await.or_else(|error| self.engine.metadata().is_gone(log.topic).then_some(false).ok_or(error))
             }
             None => Ok(false),
         }

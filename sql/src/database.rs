@@ -30,6 +30,8 @@ pub const STACK_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Limits {
+    /// For SHOW. Whoever takes the connections keeps to it.
+    pub max_connections: u32,
     pub max_row_bytes: usize,
     pub max_nesting: usize,
     /// For all queries together.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use millrace_sql::{Client, Proof, Verifier};
-use millrace_types::{Result, SqlState};
+use millrace_types::{Error, Result, SqlState, excerpt};
 use pgwire::messages::startup::Authentication;
 
 use super::Server;
@@ -14,7 +14,6 @@ use super::socket::Socket;
 use crate::tls::Channel;
 
 const NONCE_BYTES: usize = 18;
-pub const CANNOT_CONNECT_NOW: SqlState = SqlState("57P03");
 
 /// What is known of a client, so far.
 pub struct Caller {
@@ -22,6 +21,14 @@ pub struct Caller {
     pub user: String,
     /// None without TLS.
     pub channel: Option<Channel>,
+}
+
+pub fn starting_up() -> Error {
+    SqlState::CANNOT_CONNECT_NOW.error("the database system is starting up")
+}
+
+pub fn wrong_password(user: &str) -> Error {
+    SqlState::INVALID_PASSWORD.error(format!("password authentication failed for user \"{}\"", excerpt(user)))
 }
 
 /// Also gives SCRAM's last message. That shows the password to be right, so it is held back until the role is let in.
@@ -35,7 +42,7 @@ pub async fn prove(server: &Server, socket: &mut Socket, caller: &Caller) -> Res
     } else if settings.require_client_cert && !channel.as_ref().is_some_and(|channel| channel.is_certified) {
         return Err(refusal("connection requires a valid client certificate"));
     } else if !server.gate.is_open() {
-        return Err(CANNOT_CONNECT_NOW.error("the database system is starting up"));
+        return Err(starting_up());
     }
     let demanded = server.database.demand(user, address.ip().is_loopback()).await?;
     if channel.as_ref().is_some_and(|channel| channel.common_name.as_ref() == Some(user)) {
@@ -45,7 +52,7 @@ pub async fn prove(server: &Server, socket: &mut Socket, caller: &Caller) -> Res
     let binding = channel.as_ref().and_then(|channel| channel.binding.as_deref());
     match exchange(socket, &verifier, binding, server.config.max_startup_bytes).await? {
         Some(signature) => Ok((Proof::Password(verifier), Some(Authentication::SASLFinal(signature.into())))),
-        None => Err(SqlState::INVALID_PASSWORD.error(format!("password authentication failed for user \"{user}\""))),
+        None => Err(wrong_password(user)),
     }
 }
 

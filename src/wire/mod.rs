@@ -7,6 +7,7 @@ pub mod connection;
 mod frontend;
 mod large;
 mod login;
+mod replies;
 pub mod scram;
 mod socket;
 mod startup;
@@ -15,7 +16,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use large::{LONG_STATEMENT_BYTES, apart};
-pub use login::CANNOT_CONNECT_NOW;
+pub use login::{starting_up, wrong_password};
 use millrace_sql::{Database, Interrupt};
 use millrace_types::{Result, SqlState};
 use parking_lot::Mutex;

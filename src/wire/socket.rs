@@ -2,20 +2,16 @@
 
 use async_trait::async_trait;
 use bytes::{Buf, Bytes, BytesMut};
-use millrace_sql::{Client, Reply, Severity};
-use millrace_types::tuple::{self, Rows, put_field, put_with};
-use millrace_types::{Column, Context, Error, Format, Result, SqlState, format_text, put_for_client};
+use millrace_sql::{Client, Reply};
+use millrace_types::{Error, Result, SqlState};
 use pgwire::messages::Message;
-use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
-use pgwire::messages::data::{FieldDescription, NoData, ParameterDescription, RowDescription};
-use pgwire::messages::extendedquery::PortalSuspended;
-use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ErrorResponse, NoticeResponse, SslResponse};
-use pgwire::messages::startup::ParameterStatus;
+use pgwire::messages::response::SslResponse;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::either::Either;
 
 use super::frontend::{Fields, violation};
 use super::large::{Allowance, SMALL_MESSAGE_BYTES};
+use super::replies::Replies;
 use crate::tls::{Channel, ClientTls, Stream};
 
 const FLUSH_BYTES: usize = 64 << 10;
@@ -30,9 +26,8 @@ pub type Frame = (u8, Bytes);
 pub struct Socket {
     stream: Stream,
     input: BytesMut,
-    output: Vec<u8>,
+    replies: Replies,
     flushed: usize,
-    scratch: BytesMut,
     max_message_bytes: usize,
     allowance: Allowance,
     /// The place of the next frame is lost, so the connection must end.
@@ -45,17 +40,8 @@ fn lost(cause: impl std::fmt::Display) -> Error {
 
 impl Socket {
     pub fn new(stream: Stream, max_message_bytes: usize, allowance: Allowance) -> Self {
-        let (input, scratch) = Default::default();
-        Self {
-            stream,
-            input,
-            output: Vec::new(),
-            flushed: 0,
-            scratch,
-            max_message_bytes,
-            allowance,
-            is_out_of_step: false,
-        }
+        let (input, replies) = Default::default();
+        Self { stream, input, replies, flushed: 0, max_message_bytes, allowance, is_out_of_step: false }
     }
 
     /// Grants a request for TLS. If the handshake fails, the socket is closed.
@@ -160,7 +146,7 @@ impl Socket {
         if self.input.is_empty() && self.input.try_reclaim(FLUSH_BYTES) {
             self.input = BytesMut::new();
         }
-        self.output.shrink_to(FLUSH_BYTES);
+        self.replies.output.shrink_to(FLUSH_BYTES);
     }
 
     /// Sends what is buffered, and then the end of the stream.
@@ -180,78 +166,7 @@ impl Socket {
     }
 
     pub fn put(&mut self, message: impl Message) -> Result<()> {
-        self.scratch.clear();
-        message.encode(&mut self.scratch).map_err(Error::internal)?;
-        self.output.extend_from_slice(&self.scratch);
-        Ok(())
-    }
-
-    /// Appends a whole message or, if `body` fails, nothing.
-    #[inline]
-    fn put_framed(&mut self, kind: u8, body: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
-        let start = self.output.len() + 1;
-        self.output.extend_from_slice(&[kind, 0, 0, 0, 0]);
-        let length = body(&mut self.output).and_then(|()| {
-            i32::try_from(self.output.len() - start)
-                .map_err(|_| SqlState::LIMIT_EXCEEDED.error("a row is too large to send"))
-        });
-        let length = length.inspect_err(|_| self.output.truncate(start - 1))?;
-        self.output[start..start + 4].copy_from_slice(&length.to_be_bytes());
-        Ok(())
-    }
-
-    fn put_rows(&mut self, rows: &Rows, columns: &[Column], formats: &[Format], context: &Context) -> Result<()> {
-        if formats.iter().all(|format| *format == Format::Binary) && !columns.iter().any(|it| it.ty.has_own_encoding())
-        {
-            return rows.iter().try_for_each(|row| {
-                self.put_framed(b'D', |out| {
-                    let _: () = out.extend_from_slice(row);
-                    Ok(())
-                })
-            });
-        }
-        let mut fields = Vec::with_capacity(columns.len());
-        for row in rows.iter() {
-            tuple::split(row, &mut fields)?;
-            self.put_framed(b'D', |out| {
-                tuple::put_count(out, fields.len());
-                for ((field, column), format) in fields.iter().zip(columns).zip(formats) {
-                    match (field, format) {
-                        (Some(value), Format::Text) => {
-                            put_with(out, |out| format_text(column.ty, value, context, out))?
-                        }
-                        (Some(value), Format::Binary) => put_with(out, |out| put_for_client(column.ty, value, out))?,
-                        (None, _) => put_field(out, None),
-                    }
-                }
-                Ok(())
-            })?;
-        }
-        Ok(())
-    }
-
-    fn put_report(&mut self, severity: Severity, report: &Error) -> Result<()> {
-        let level = format!("{severity:?}").to_uppercase();
-        let fixed = [(b'S', level.as_str()), (b'V', &level), (b'C', report.state.0), (b'M', &report.message)];
-        let optional = [(b'D', &report.detail), (b'H', &report.hint), (b'W', &report.context)];
-        let optional = optional.into_iter().filter_map(|(code, text)| Some((code, text.as_deref()?)));
-        let name_code = if report.state == SqlState::NOT_NULL_VIOLATION { b'c' } else { b'n' };
-        let names =
-            report.violated.iter().flat_map(|it| [(b's', &*it.schema), (b't', &it.table), (name_code, &it.name)]);
-        // Drivers know by the name of Postgres's routine that they should prepare the statement again.
-        let routine = (report.message == millrace_sql::RESULT_CHANGED).then_some((b'R', "RevalidateCachedQuery"));
-        let fields = fixed
-            .into_iter()
-            .chain(optional)
-            .chain(names)
-            .chain(routine)
-            .map(|(code, text)| (code, text.replace('\0', "\\0")))
-            .collect();
-        if severity >= Severity::Error {
-            self.put(ErrorResponse::new(fields))
-        } else {
-            self.put(NoticeResponse::new(fields))
-        }
+        self.replies.put(message)
     }
 
     /// Joins CopyData messages that have arrived, since some clients send one for each row.
@@ -273,57 +188,18 @@ impl Socket {
 #[async_trait]
 impl Client for Socket {
     fn send(&mut self, reply: Reply<'_>) -> Result<()> {
-        let code = |format: Format| i16::from(format == Format::Binary);
-        match reply {
-            Reply::ParameterDescription(oids) => self.put(ParameterDescription::new(oids.to_vec())),
-            Reply::RowDescription(columns, formats) => {
-                let field = |(Column { name, ty, origin }, format): (&Column, &Format)| {
-                    let (table, number) = origin.unwrap_or_default();
-                    FieldDescription::new(
-                        name.clone(),
-                        table as i32,
-                        number,
-                        ty.oid(),
-                        ty.size(),
-                        ty.modifier(),
-                        code(*format),
-                    )
-                };
-                self.put(RowDescription::new(columns.iter().zip(formats).map(field).collect()))
-            }
-            Reply::Rows(rows, columns, formats, context) => self.put_rows(rows, columns, formats, context),
-            Reply::NoData => self.put(NoData::new()),
-            Reply::Complete(tag) => self.put(CommandComplete::new(tag.to_owned())),
-            Reply::EmptyQuery => self.put(EmptyQueryResponse::new()),
-            Reply::Suspended => self.put(PortalSuspended::new()),
-            Reply::Report(severity, report) => self.put_report(severity, report),
-            Reply::ParameterStatus(name, value) => self.put(ParameterStatus::new(name.to_owned(), value.to_owned())),
-            Reply::CopyIn(format, columns) => {
-                self.put(CopyInResponse::new(code(format) as i8, columns as i16, vec![code(format); columns]))
-            }
-            Reply::CopyOut(format, columns) => {
-                self.put(CopyOutResponse::new(code(format) as i8, columns as i16, vec![code(format); columns]))
-            }
-            Reply::CopyRows(rows, writer) => {
-                rows.iter().try_for_each(|row| self.put_framed(b'd', |out| writer.row(row, out)))
-            }
-            Reply::CopyData(data) => self.put_framed(b'd', |out| {
-                let _: () = out.extend_from_slice(data);
-                Ok(())
-            }),
-            Reply::CopyDone => self.put(CopyDone::new()),
-        }
+        self.replies.put_reply(reply)
     }
 
     fn is_full(&self) -> bool {
-        self.output.len() >= FLUSH_BYTES
+        self.replies.output.len() >= FLUSH_BYTES
     }
 
     async fn flush(&mut self) -> Result<()> {
-        while self.flushed < self.output.len() {
-            self.flushed += self.stream.write(&self.output[self.flushed..]).await.map_err(lost)?;
+        while self.flushed < self.replies.output.len() {
+            self.flushed += self.stream.write(&self.replies.output[self.flushed..]).await.map_err(lost)?;
         }
-        self.output.clear();
+        self.replies.output.clear();
         self.flushed = 0;
         // TLS may have kept the last of it.
         self.stream.flush().await.map_err(lost)

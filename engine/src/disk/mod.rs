@@ -12,9 +12,13 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::BytesMut;
 pub use os::OsDisk;
 pub use sim::SimDisk;
 pub use tree::{Change, Tree, Visit};
+
+/// The memory, place and length of a write that passes the page cache by are multiples of it.
+const ALIGNMENT_BYTES: usize = 4096;
 
 pub trait Disk: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
@@ -31,9 +35,10 @@ pub trait Disk: Send + Sync {
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
     /// Opens the tree in a directory, or makes both.
     fn open_tree(&self, path: &Path) -> io::Result<Arc<dyn Tree>>;
-    /// Writes `pieces` end to end into a file that is there, past the page cache if it can. They still need a sync.
+    /// Writes `pieces` end to end into a file that is there, which still needs a sync. Those from [`aligned_buffer`] pass the
+    /// page cache by, if they are full and the file system can do that.
     fn write_uncached(&self, path: &Path, pieces: &[&[u8]], byte: u64) -> io::Result<()> {
-        self.open(path)?.write_at(&pieces.concat(), byte)
+        write_pieces(&*self.open(path)?, pieces, byte)
     }
     /// Calls `work` once, or on several threads at once if so many syncs would end sooner that way.
     fn overlap(&self, _syncs: usize, work: &(dyn Fn() + Sync)) {
@@ -54,6 +59,18 @@ pub trait File: Send + Sync {
     fn drop_from_cache(&self, _bytes: Range<u64>) {}
     /// Takes an exclusive lock for as long as the file is open, or says that another process holds it.
     fn try_lock(&self) -> io::Result<bool>;
+}
+
+/// An empty buffer for [`Disk::write_uncached`], with room for `bytes`.
+pub fn aligned_buffer(bytes: usize) -> BytesMut {
+    let mut buffer = BytesMut::with_capacity(ALIGNMENT_BYTES + bytes);
+    let padding = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT_BYTES;
+    buffer.resize(padding, 0);
+    buffer.split_off(padding)
+}
+
+pub fn write_pieces(file: &dyn File, pieces: &[&[u8]], byte: u64) -> io::Result<()> {
+    pieces.iter().try_fold(byte, |byte, piece| file.write_at(piece, byte).map(|()| byte + piece.len() as u64)).map(drop)
 }
 
 pub fn read_whole(disk: &dyn Disk, path: &Path) -> io::Result<Vec<u8>> {

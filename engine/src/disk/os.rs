@@ -1,7 +1,7 @@
 //! The real file system.
 
 use std::fs::{self, OpenOptions, TryLockError};
-use std::io;
+use std::io::{self, IoSlice};
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -9,12 +9,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::tree::Sled;
-use super::{Disk, File, Tree};
+use super::{ALIGNMENT_BYTES, Disk, File, Tree, write_pieces};
 
 const SYNCS_PER_THREAD: usize = 16;
 const MAX_THREADS: usize = 32;
-/// A direct write's memory, place and length are multiples of it.
-const DIRECT_BYTES: usize = 4096;
 
 pub struct OsDisk;
 
@@ -62,19 +60,21 @@ impl Disk for OsDisk {
     }
 
     fn write_uncached(&self, path: &Path, pieces: &[&[u8]], byte: u64) -> io::Result<()> {
-        let mut buffer = Vec::<u8>::with_capacity(DIRECT_BYTES + pieces.iter().map(|piece| piece.len()).sum::<usize>());
-        let padding = buffer.as_ptr().addr().wrapping_neg() % DIRECT_BYTES;
-        buffer.resize(padding, 0);
-        pieces.iter().for_each(|piece| buffer.extend_from_slice(piece));
-        let data = &buffer[padding..];
-        let whole = data.len() - data.len() % DIRECT_BYTES;
+        let is_aligned = |piece: &&&[u8]| (piece.as_ptr().addr() | piece.len()).is_multiple_of(ALIGNMENT_BYTES);
+        let aligned = Vec::from_iter(pieces.iter().take_while(is_aligned).map(|piece| IoSlice::new(piece)));
         let direct = OpenOptions::new().write(true).custom_flags(rustix::fs::OFlags::DIRECT.bits() as i32).open(path);
-        let written = match direct.and_then(|file| file.write_all_at(&data[..whole], byte)) {
+        let mut written = match direct.and_then(|file| Ok(rustix::io::pwritev(file, &aligned, byte)?)) {
             // The file system has no direct writes, or none at this place.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => 0,
-            result => result.map(|()| whole)?,
+            Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Interrupted) => 0,
+            written => written?,
         };
-        self.open(path)?.write_at(&data[written..], byte + written as u64)
+        let (next, mut rest) = (byte + written as u64, Vec::new());
+        for piece in pieces {
+            let done = written.min(piece.len());
+            written -= done;
+            rest.push(&piece[done..]);
+        }
+        write_pieces(&*self.open(path)?, &rest, next)
     }
 
     /// Syncs that wait together share one commit of the file system's journal.
@@ -144,7 +144,14 @@ mod tests {
         for (byte, length) in [(0, 65_536), (0, 100_000), (8192, 4097), (7, 50_000), (4096, 5)] {
             let path = directory.path().join(format!("{byte}-{length}"));
             OsDisk.create(&path).unwrap().write_at(&vec![9; byte], 0).unwrap();
-            OsDisk.write_uncached(&path, &[&data[..3], &data[3..length]], byte as u64).unwrap();
+            let copy = |piece: &[u8]| {
+                let mut buffer = crate::disk::aligned_buffer(piece.len());
+                buffer.extend_from_slice(piece);
+                assert!(buffer.as_ptr().addr().is_multiple_of(ALIGNMENT_BYTES));
+                buffer
+            };
+            let pieces = Vec::from_iter(data[..length].chunks(16 << 10).map(copy));
+            OsDisk.write_uncached(&path, &Vec::from_iter(pieces.iter().map(|it| &it[..])), byte as u64).unwrap();
             assert_eq!(fs::read(&path).unwrap(), [&vec![9; byte], &data[..length]].concat());
         }
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::files::Files;
 use super::journal::Journal;
 use super::{LogState, Store};
+use crate::checksum::crc32c;
 use crate::error::AtPath;
 use crate::{Error, LogId, NodeId, Position, Result, disk};
 
@@ -26,14 +27,14 @@ const MAX_AHEAD_BYTES: u64 = 2 << 20;
 
 /// A small file: a magic number, a version, a checksum, and a body.
 pub(crate) fn seal(magic: &[u8; 8], body: &[u8]) -> Vec<u8> {
-    [magic, &VERSION.to_be_bytes()[..], &crc32c::crc32c(body).to_be_bytes(), body].concat()
+    [magic, &VERSION.to_be_bytes()[..], &crc32c(body).to_be_bytes(), body].concat()
 }
 
 pub(crate) fn unseal<'a>(magic: &[u8; 8], data: &'a [u8]) -> Result<&'a [u8], &'static str> {
     let rest = data.strip_prefix(magic).ok_or("it is not a Millrace file")?;
     let rest = rest.strip_prefix(&VERSION.to_be_bytes()).ok_or(UNKNOWN_VERSION)?;
     let (checksum, body) = rest.split_first_chunk().ok_or("it is cut short")?;
-    if crc32c::crc32c(body).to_be_bytes() == *checksum { Ok(body) } else { Err("it fails its checksum") }
+    if crc32c(body).to_be_bytes() == *checksum { Ok(body) } else { Err("it fails its checksum") }
 }
 
 /// Whose directory this is, and what it may have lost.

@@ -4,6 +4,7 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::Control;
+use crate::checksum::crc32c;
 use crate::ids::MAX_COUNT;
 use crate::{CommitNumber, Epoch, Micros, Offset, Position, TxnId};
 
@@ -95,7 +96,7 @@ impl Header {
             out.put_u64(word);
         }
         debug_assert!(out.is_empty() && checksum.len() == 4);
-        let checksum = crc32c::crc32c(&entry[..HEADER_BYTES - 4]);
+        let checksum = crc32c(&entry[..HEADER_BYTES - 4]);
         entry[HEADER_BYTES - 4..HEADER_BYTES].copy_from_slice(&checksum.to_be_bytes());
         entry
     }
@@ -103,7 +104,7 @@ impl Header {
     pub(crate) fn decode(entry: &[u8]) -> Result<Self, &'static str> {
         let (mut fields, mut checksum) =
             entry.get(..HEADER_BYTES).ok_or("a header is cut short")?.split_at(HEADER_BYTES - 4);
-        if crc32c::crc32c(fields) != checksum.get_u32() || fields.get_u16() != MAGIC {
+        if crc32c(fields) != checksum.get_u32() || fields.get_u16() != MAGIC {
             return Err("a header fails its checksum");
         }
         if fields.get_u8() != VERSION {
@@ -144,7 +145,7 @@ pub struct Entry {
 
 impl Entry {
     pub(crate) fn new(header: Header, body: Vec<u8>) -> Self {
-        let header = Header { body_bytes: body.len() as u32, body_checksum: crc32c::crc32c(&body), ..header };
+        let header = Header { body_bytes: body.len() as u32, body_checksum: crc32c(&body), ..header };
         Self { header, body: body.into() }
     }
 
@@ -154,8 +155,8 @@ impl Entry {
     }
 
     pub(crate) fn verify(&self) -> Result<(), &'static str> {
-        let is_whole = self.body.len() == self.header.body_bytes as usize
-            && crc32c::crc32c(&self.body) == self.header.body_checksum;
+        let is_whole =
+            self.body.len() == self.header.body_bytes as usize && crc32c(&self.body) == self.header.body_checksum;
         if is_whole { self.header.check().map(drop) } else { Err("an entry fails its checksum") }
     }
 

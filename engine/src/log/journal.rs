@@ -10,6 +10,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut, Bytes};
 
 use super::files::Files;
+use crate::checksum::{crc32c, crc32c_append};
 use crate::disk::{self, File};
 use crate::error::AtPath;
 use crate::ids::MAX_COUNT;
@@ -47,7 +48,7 @@ pub(crate) struct Journal {
 }
 
 fn checksum(disk_id: u64, lap: u64, data: &[u8]) -> u32 {
-    crc32c::crc32c_append(crc32c::crc32c([disk_id, lap].map(u64::to_be_bytes).as_flattened()), data)
+    crc32c_append(crc32c([disk_id, lap].map(u64::to_be_bytes).as_flattened()), data)
 }
 
 impl Journal {

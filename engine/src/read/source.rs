@@ -51,6 +51,15 @@ impl Engine {
         }
     }
 
+    async fn scan_at(self: &Arc<Self>, metadata: &Metadata, node: NodeId, scan: &Scan) -> Result<Vec<Entry>> {
+        let entries: Vec<Entry> = self.call_while_alive(node, Request::Scan(scan.clone())).await?;
+        if entries.is_empty() || entries.iter().any(|entry| entry.verify().is_err()) {
+            return Err(Error::unavailable("a replica's answer does not fit"));
+        }
+        self.count_read(metadata, node, entries.iter().map(|entry| entry.header.entry_bytes()).sum());
+        Ok(entries)
+    }
+
     pub(crate) async fn scan_anywhere(self: &Arc<Self>, scan: Scan) -> Result<Vec<Entry>> {
         let mut retries = Retries::new(self, PATIENCE);
         loop {
@@ -64,11 +73,8 @@ impl Engine {
             let nodes = self.other_replicas(&metadata, scan.log).unwrap_or_else(anywhere);
             let mut may_pass = false;
             for node in nodes {
-                match self.call_while_alive::<Vec<Entry>>(node, Request::Scan(scan.clone())).await {
-                    Ok(entries) if !entries.is_empty() && entries.iter().all(|entry| entry.verify().is_ok()) => {
-                        self.count_read(&metadata, node, entries.iter().map(|entry| entry.header.entry_bytes()).sum());
-                        return Ok(entries);
-                    }
+                match self.scan_at(&metadata, node, &scan).await {
+                    Ok(entries) => return Ok(entries),
                     Err(damage @ (Error::Damaged { .. } | Error::Io { .. })) => error = damage,
                     _ => may_pass = true,
                 }
@@ -76,11 +82,7 @@ impl Engine {
             // A replica that has moved away keeps its files for the readers that began before.
             let is_replica = |node: &NodeId| metadata.partition(scan.log).is_none_or(|it| it.replicas.contains(node));
             for node in metadata.alive().filter(|node| *node != self.id() && !is_replica(node)).collect::<Vec<_>>() {
-                if let Ok(entries) = self.call_while_alive::<Vec<Entry>>(node, Request::Scan(scan.clone())).await
-                    && !entries.is_empty()
-                    && entries.iter().all(|entry| entry.verify().is_ok())
-                {
-                    self.count_read(&metadata, node, entries.iter().map(|entry| entry.header.entry_bytes()).sum());
+                if let Ok(entries) = self.scan_at(&metadata, node, &scan).await {
                     return Ok(entries);
                 }
             }

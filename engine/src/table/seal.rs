@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::index::{Space, Stored};
+use crate::checksum::crc32c_append;
 use crate::disk::{self, Disk, Tree};
 use crate::error::AtPath;
 use crate::log::checkpoint::{seal, unseal};
@@ -32,7 +33,7 @@ fn checksum(disk: &dyn Disk, directory: &Path, mut sum: u32) -> io::Result<u32> 
     names.sort();
     for name in names {
         let path = directory.join(&name);
-        sum = crc32c::crc32c_append(sum, name.as_bytes());
+        sum = crc32c_append(sum, name.as_bytes());
         if disk.list(&path).is_ok() {
             sum = checksum(disk, &path, sum)?;
             continue;
@@ -42,7 +43,7 @@ fn checksum(disk: &dyn Disk, directory: &Path, mut sum: u32) -> io::Result<u32> 
         for byte in (0..size).step_by(READ_BYTES as usize) {
             data.resize((size - byte).min(READ_BYTES) as usize, 0);
             file.read_at(&mut data, byte)?;
-            sum = crc32c::crc32c_append(sum, &data);
+            sum = crc32c_append(sum, &data);
         }
     }
     Ok(sum)

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use millrace_types::{Result, Scalar, SqlState, Type};
+use millrace_types::{Error, Result, Scalar, SqlState, Type};
 
 use crate::{Function, Param};
 
@@ -205,6 +205,12 @@ pub fn resolve<'a>(
                 .error("could not determine polymorphic type because input has type unknown"));
         }
         1 => return Ok(candidates.swap_remove(0).resolved),
+        0 if is_missing_json(name, &types) => {
+            return Err(Error::unsupported(
+                name,
+                "Use the operators ->, #> and @>, or jsonb_each and jsonb_array_elements.",
+            ));
+        }
         0 => (SqlState::UNDEFINED_FUNCTION, "does not exist"),
         _ => (SqlState::AMBIGUOUS_FUNCTION, "is not unique"),
     };
@@ -214,4 +220,14 @@ pub fn resolve<'a>(
         _ => format!("function {name}({}) {verdict}", names.join(", ")),
     };
     Err(state.error(message).with_hint("You might need to add explicit type casts."))
+}
+
+/// Postgres's JSON path, and its ways from JSON to a record.
+fn is_missing_json(name: &str, types: &[Type]) -> bool {
+    let rest = name.strip_prefix("jsonb_").or_else(|| name.strip_prefix("json_")).unwrap_or_default();
+    let rest = rest.strip_suffix("_tz").or_else(|| rest.strip_suffix("set")).unwrap_or(rest);
+    let paths = ["path_exists", "path_match", "path_query", "path_query_array", "path_query_first"];
+    paths.contains(&rest)
+        || ["set_lax", "populate_record", "to_record"].contains(&rest)
+        || ["@?", "@@"].contains(&name) && types.first() == Some(&Scalar::Jsonb.into())
 }

@@ -65,7 +65,7 @@ impl Database {
             let mut work = Work::new(env.new_writes());
             let set = async {
                 work.run(env.clone(), &ddl).await?;
-                work.commit(&env, Acks::All).await
+                Box::new(work).commit(&env, Acks::All).await
             };
             match set.await {
                 Ok(_) => return Ok(true),

@@ -14,6 +14,7 @@ use crate::catalog::{Catalog, Oid, Role};
 use crate::database::Database;
 use crate::metrics::Page;
 use crate::query::Env;
+use crate::session::Settings;
 use crate::units::parse_bytes;
 
 /// A role that has been idle may use this much of its rate at once.
@@ -74,9 +75,9 @@ impl Quotas {
 
 #[derive(Clone)]
 pub struct Quota {
-    pub database: Arc<Database>,
-    pub role: Oid,
-    pub flow: Flow,
+    database: Arc<Database>,
+    role: Oid,
+    flow: Flow,
 }
 
 /// Gives back what is unpaid when a wait is cancelled, since its rows go nowhere.
@@ -99,6 +100,11 @@ impl Drop for Debt {
 }
 
 impl Quota {
+    /// That of the session's own role, which SET ROLE does not escape.
+    pub fn new(database: &Arc<Database>, settings: &Settings, flow: Flow) -> Self {
+        Self { database: database.clone(), role: settings.session_role, flow }
+    }
+
     /// As it is now, so that a change reaches a statement that is running.
     pub fn rate(&self) -> Option<u64> {
         self.flow.rate(self.database.committed().ok()?.role(self.role)?)
@@ -130,9 +136,8 @@ impl Quota {
 }
 
 impl Env {
-    /// That of the session's own role, which SET ROLE does not escape.
     pub fn quota(&self, flow: Flow) -> Quota {
-        Quota { database: self.database.clone(), role: self.settings.session_role, flow }
+        Quota::new(&self.database, &self.settings, flow)
     }
 
     /// For a poll of a second's worth at most. A member that waited long to pay for a larger one would be evicted.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use millrace_engine::backup::Image;
+use millrace_engine::checksum::crc32c;
 use millrace_engine::read::View;
 use millrace_engine::{Position, TopicId};
 use millrace_types::{Result, SqlState};
@@ -144,7 +145,7 @@ impl Output<'_> {
                         let lacking = next.map_or(segment.bytes, |((_, start), _)| *start) - byte;
                         let read = view.stretch(segment, (position, byte), lacking.min(PIECE_BYTES) as usize);
                         let (stretch, data) = read.await.sql()?;
-                        let checksum = crc32c::crc32c(&data);
+                        let checksum = crc32c(&data);
                         let (pack, byte) = self.add(data.into()).await?;
                         Piece { stretch, pack, byte, checksum }
                     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use millrace_engine::backup::{Image, Stretch};
+use millrace_engine::checksum::crc32c;
 use millrace_engine::controller::{Counter, Topic};
 use millrace_engine::{Epoch, Micros, Offset, TopicId};
 use serde::de::DeserializeOwned;
@@ -134,7 +135,7 @@ struct Head {
 /// JSON of three lines. The first has the version, and the checksum of the second.
 pub fn seal(body: &impl Serialize) -> Vec<u8> {
     let body = serde_json::to_vec(body).expect("plain data serializes");
-    let head = format!("{{\"millrace_backup\":{VERSION},\"crc32c\":{},\"body\":\n", crc32c::crc32c(&body));
+    let head = format!("{{\"millrace_backup\":{VERSION},\"crc32c\":{},\"body\":\n", crc32c(&body));
     [head.as_bytes(), &body, b"\n}\n"].concat()
 }
 
@@ -153,8 +154,7 @@ pub fn unseal<T: DeserializeOwned>(data: &[u8]) -> Result<T, Fault> {
         return Err(Fault::Version(head.millrace_backup));
     }
     let body = rest.strip_prefix(b"\n").and_then(|rest| rest.strip_suffix(b"\n}\n"));
-    let body =
-        body.filter(|body| crc32c::crc32c(body) == head.crc32c).ok_or_else(|| damaged("it fails its checksum"))?;
+    let body = body.filter(|body| crc32c(body) == head.crc32c).ok_or_else(|| damaged("it fails its checksum"))?;
     serde_json::from_slice(body).map_err(|cause| damaged(&cause.to_string()))
 }
 
@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn a_file_is_json_and_no_flipped_bit_or_cut_goes_unnoticed() {
         let sealed = seal(&["a\nb"]);
-        let checksum = crc32c::crc32c(br#"["a\nb"]"#);
+        let checksum = crc32c(br#"["a\nb"]"#);
         assert_eq!(
             sealed,
             format!("{{\"millrace_backup\":1,\"crc32c\":{checksum},\"body\":\n[\"a\\nb\"]\n}}\n").as_bytes()

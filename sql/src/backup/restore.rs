@@ -19,9 +19,10 @@ use sha2::{Digest, Sha256};
 use super::format::{Entry, Manifest, Partition, Root, RootName};
 use super::shelf::{Listing, REQUESTS_AT_ONCE, Shelf, is_loss, roots_in};
 use super::takeover::{SET_ASIDE, is_parquet};
+use crate::catalog::options::default_replicas;
 use crate::catalog::{Committed, INTERNAL, Topic};
 use crate::error::ToSql;
-use crate::history::{History, HistoryLocation, OWNERS};
+use crate::history::{History, HistoryLocation, owner_prefix};
 
 pub struct Restore {
     pub history: HistoryLocation,
@@ -86,7 +87,7 @@ impl Restore {
         let mut names = roots_in(&listing);
         // A cluster that has lost the store may have had the last word in it.
         let is_owners = |root: &RootName| {
-            let mark = format!("{OWNERS}/{:016x}-", root.cluster);
+            let mark = owner_prefix(root.cluster);
             listing.range(mark.clone()..).next().is_some_and(|(name, _)| name.starts_with(&mark))
         };
         names.sort_by_key(|root| !is_owners(root));
@@ -255,7 +256,7 @@ impl Plan {
             }
             let (settings, is_hidden) = (&mut topic.config.replication, topic.name.starts_with(INTERNAL));
             // Millrace's own tables get what a new one would.
-            let replicas = if is_hidden { nodes.min(3) } else { settings.replicas.min(nodes) };
+            let replicas = if is_hidden { default_replicas(controllers.len()) } else { settings.replicas.min(nodes) };
             if std::mem::replace(&mut settings.replicas, replicas) != replicas {
                 settings.min_in_sync = Replication::of(replicas).min_in_sync;
                 fewer += usize::from(!is_hidden && topic.config.partitions > 0);

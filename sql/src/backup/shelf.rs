@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use millrace_engine::checksum::crc32c;
 use millrace_types::{Error, Result, SqlState};
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutPayload};
@@ -14,7 +15,7 @@ use serde::de::DeserializeOwned;
 use super::format::{self, Fault, Piece, ROOTS, RootName};
 use crate::database::Database;
 use crate::error::ToSql;
-use crate::history::{History, OWNERS};
+use crate::history::History;
 
 pub const REQUESTS_AT_ONCE: usize = 8;
 
@@ -64,11 +65,6 @@ impl Shelf {
         Ok(roots_in(&self.list(Some(ROOTS)).await?))
     }
 
-    /// The files that say whose the store is.
-    pub async fn owners(&self) -> Result<Vec<String>> {
-        Ok(self.list(Some(OWNERS)).await?.into_keys().collect())
-    }
-
     fn found<T>(&self, name: &str, result: object_store::Result<T>) -> Result<T> {
         if matches!(result, Err(object_store::Error::NotFound { .. })) { Err(self.missing(name)) } else { result.sql() }
     }
@@ -87,7 +83,7 @@ impl Shelf {
 
     pub async fn read_piece(&self, piece: Piece) -> Result<Bytes> {
         let data = self.read_range(&piece.pack, piece.in_pack()).await?;
-        if crc32c::crc32c(&data) == piece.checksum {
+        if crc32c(&data) == piece.checksum {
             return Ok(data);
         }
         Err(self.damaged(&piece.pack, &format!("it fails its checksum after byte {}", piece.byte)))

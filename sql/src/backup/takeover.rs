@@ -23,19 +23,14 @@ const MOVE_BYTES: u64 = 8 << 20;
 impl Database {
     /// Ends the node if the store has been taken over.
     pub(super) async fn check_store_is_ours(&self) -> Result<()> {
-        let (shelf, cluster) = (self.shelf(), self.engine.cluster_id().unwrap_or_default());
-        let (owners, ours) =
-            (shelf.owners().await?, owner_name(cluster, self.engine.metadata().history_id.unwrap_or(0)));
-        let is_foreign = |name: &String| !name.starts_with(&format!("{OWNERS}/{cluster:016x}-"));
-        let (place, has_ours) = (shelf.place(""), owners.contains(&ours));
-        if has_ours && !owners.iter().any(is_foreign) {
+        let marks = self.history.marks(&self.engine, self.engine.metadata().history_id).await?;
+        if marks.has_ours && !marks.has_foreign {
             return Ok(());
+        } else if marks.is_empty {
+            return Err(self.history.lost());
         }
-        let why = match owners.is_empty() {
-            true => format!("{place} does not hold this cluster's history any more"),
-            false => format!("another cluster has taken {place} over, says its folder {OWNERS}"),
-        };
-        if !has_ours && !owners.is_empty() {
+        let why = format!("another cluster has taken {} over, says its folder {OWNERS}", self.shelf().place(""));
+        if !marks.has_ours {
             self.engine.renounce(why.clone());
         }
         Err(SqlState::IO_ERROR.error(why))
@@ -86,7 +81,7 @@ impl Database {
         if let Err(error) = check().await {
             return shelf.remove(vec![ours]).await.and(Err(error));
         }
-        shelf.remove(shelf.owners().await?.into_iter().filter(|name| *name != ours).collect()).await?;
+        shelf.remove(self.history.mark_names().await?.into_iter().filter(|name| *name != ours).collect()).await?;
         // A directory makes a removal durable only with the next write in its folder.
         shelf.write(&ours, Vec::new()).await?;
         shelf.set_aside_all_but(&restored_from[0]).await?;

@@ -3,7 +3,7 @@
 use millrace_engine::Micros;
 use millrace_engine::controller::{Cleanup, MAX_PARTITIONS, Metadata, Replication, TopicConfig};
 use millrace_engine::log::Compression;
-use millrace_types::{Context, Error, Result, Scalar, SqlState, parse_text};
+use millrace_types::{Error, Result, SqlState, parse_bool};
 
 use super::{OnExpired, Schema};
 use crate::dialect::TopicOption;
@@ -19,14 +19,14 @@ pub const CLEANUPS: [(&str, Cleanup); 2] = [("delete", Cleanup::Delete), ("compa
 pub const POLICIES: [(&str, OnExpired); 3] =
     [("error", OnExpired::Error), ("earliest", OnExpired::Earliest), ("latest", OnExpired::Latest)];
 
-pub fn parse_bool(text: &str) -> Option<bool> {
-    let mut byte = Vec::new();
-    parse_text(Scalar::Bool.into(), text, &Context::default(), &mut byte).ok().map(|()| byte == [1])
+/// One for each controller, up to three.
+pub fn default_replicas(controllers: usize) -> u32 {
+    controllers.min(3) as u32
 }
 
 pub fn defaults(metadata: &Metadata) -> TopicConfig {
     let controllers = metadata.cluster.as_ref().map_or(1, |cluster| cluster.controllers.len());
-    TopicConfig { replication: Replication::of(controllers.min(3) as u32), ..TopicConfig::default() }
+    TopicConfig { replication: Replication::of(default_replicas(controllers)), ..TopicConfig::default() }
 }
 
 /// For one of Millrace's own tables.

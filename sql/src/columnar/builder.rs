@@ -167,6 +167,13 @@ impl BatchBuilder {
         Self { columns: columns.iter().map(|column| ColumnBuilder::new(column.ty, zone, rows)).collect(), rows: 0 }
     }
 
+    /// Says that the rows will take about so many bytes, so that a `bytea` column need not be copied as it grows.
+    pub fn expect_bytes(&mut self, rows: usize, bytes: usize) {
+        let mut binary = Vec::from_iter(self.columns.iter_mut().filter(|it| matches!(it, ColumnBuilder::Bytea(_))));
+        let each = bytes / binary.len().max(1);
+        binary.iter_mut().for_each(|column| **column = ColumnBuilder::Bytea(BinaryBuilder::with_capacity(rows, each)));
+    }
+
     #[inline]
     pub fn push<'a>(&mut self, fields: impl IntoIterator<Item = tuple::Field<'a>>) -> Result<()> {
         self.rows += 1;

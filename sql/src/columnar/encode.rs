@@ -74,7 +74,7 @@ impl Encoder {
         };
         Ok(match wanted {
             DataType::Boolean => Box::new(move |row, out| {
-                let _: () = out.push(array.as_boolean().value(row).into());
+                out.push(array.as_boolean().value(row).into());
                 Ok(())
             }),
             DataType::Int16 => each::<Int16Type>(&array, |value, out| out.extend_from_slice(&value.to_be_bytes())),
@@ -103,11 +103,11 @@ impl Encoder {
                 Interval { months: value.months, days: value.days, micros: value.nanoseconds / 1000 }.encode(out);
             }),
             DataType::Binary => Box::new(move |row, out| {
-                let _: () = out.extend_from_slice(array.as_binary::<i32>().value(row));
+                out.extend_from_slice(array.as_binary::<i32>().value(row));
                 Ok(())
             }),
             DataType::FixedSizeBinary(_) => Box::new(move |row, out| {
-                let _: () = out.extend_from_slice(array.as_fixed_size_binary().value(row));
+                out.extend_from_slice(array.as_fixed_size_binary().value(row));
                 Ok(())
             }),
             _ => {

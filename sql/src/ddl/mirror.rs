@@ -204,6 +204,6 @@ impl Work {
     pub async fn commit_for(mut self, env: &Env, source: &Arc<Topic>) -> Result<()> {
         progress::touch(env, &mut self.writes, source).await?;
         let env = env.clone();
-        tokio::spawn(async move { self.commit(&env, Acks::All).await }).await.sql()?.map(drop)
+        tokio::spawn(async move { Box::new(self).commit(&env, Acks::All).await }).await.sql()?.map(drop)
     }
 }

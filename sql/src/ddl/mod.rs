@@ -162,8 +162,8 @@ impl Work {
     /// Commits everything, and returns the batches that RETURNING asked about. Never drop this future.
     ///
     /// A commit that adds a constraint keeps the topic's other commits out while it checks the rows once more. Those
-    /// that waited then see the constraint, and fail.
-    pub async fn commit(mut self, env: &Env, acks: Acks) -> Result<Sent> {
+    /// that waited then see the constraint, and fail. It is boxed since each future on the way would hold a copy.
+    pub async fn commit(mut self: Box<Self>, env: &Env, acks: Acks) -> Result<Sent> {
         if env.catalog.temporary.is_some() {
             Box::pin(self.before_commit(env)).await?;
         }
@@ -175,7 +175,7 @@ impl Work {
         Box::pin(commit).await.map_err(|error| produced.producer.explain(error))
     }
 
-    async fn commit_checked(mut self, env: &Env, acks: Acks) -> Result<Sent> {
+    async fn commit_checked(mut self: Box<Self>, env: &Env, acks: Acks) -> Result<Sent> {
         let committed = &env.catalog.committed;
         let tightened = self.edits.topics().filter_map(|new| {
             Some((committed.get(new.id).filter(|old| old.constraints < new.constraints)?.clone(), new.clone()))

@@ -65,7 +65,7 @@ impl Temporaries {
         }
         let mut work = Work::new(env.new_writes());
         work.drop_all(&env, ended)?;
-        match work.commit(&env, Acks::All).await {
+        match Box::new(work).commit(&env, Acks::All).await {
             // Other DDL came first.
             Err(error) if error.state == millrace_types::SqlState::SERIALIZATION_FAILURE => Ok(()),
             result => result.map(drop),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Query, TableFactor, Visit, Visitor, visit_relations};
-use millrace_types::{Column, Error, Result, SqlState};
+use millrace_types::{Column, Error, Result, SqlState, parse_bool};
 
 use super::{Draft, Work, create, names, notify};
 use crate::catalog::{Binding, Catalog, ColumnDef, Names, Schema, Topic, View, options};
@@ -86,7 +86,7 @@ fn is_barrier(given: &[TopicOption]) -> Result<bool> {
     match given {
         [] => Ok(false),
         [(name, value)] if name == "security_barrier" => {
-            Ok(options::parsed(name, value.as_deref(), "true or false", options::parse_bool)?.unwrap_or(false))
+            Ok(options::parsed(name, value.as_deref(), "true or false", parse_bool)?.unwrap_or(false))
         }
         _ => Err(Error::unsupported("this option of a view", "It has only security_barrier.")),
     }

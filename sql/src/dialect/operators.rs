@@ -91,6 +91,10 @@ pub fn infix(parser: &mut Parser<'_>, left: &Expr) -> Parsed {
             false => Expr::AnyOp { left: left(), compare_op, right, is_some: false },
         }));
     }
+    // sqlparser takes it only after a plain value.
+    if eat(parser, "collate") {
+        return Some(parser.parse_object_name(false).map(|collation| Expr::Collate { expr: left(), collation }));
+    }
     if eat(parser, "isnull") {
         return Some(Ok(Expr::IsNull(left())));
     }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::*;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use millrace_engine::disk::{Disk, File, create_dir_durably};
+use millrace_engine::disk::{Disk, File, create_dir_durably, write_pieces};
 use parking_lot::Mutex;
 
 use super::health::Health;
@@ -158,6 +158,7 @@ impl ObjectStore for DiskStore {
             let file = store.disk.open(path)?;
             let size = file.size()?;
             let range = match options.range {
+                _ if options.head => 0..0,
                 Some(GetRange::Bounded(range)) => range,
                 Some(range) => range.as_range(size).map_err(std::io::Error::other)?,
                 None => 0..size,
@@ -230,7 +231,7 @@ impl MultipartUpload for Upload {
         let write = move |store: &DiskStore, path: &std::path::Path| {
             let pieces = Vec::from_iter(data.iter().map(|piece| &piece[..]));
             match data.content_length() {
-                ..MIN_UNCACHED_BYTES => file.write_at(&pieces.concat(), byte),
+                ..MIN_UNCACHED_BYTES => write_pieces(&*file, &pieces, byte),
                 _ => store.disk.write_uncached(&path.with_extension("draft"), &pieces, byte),
             }
         };

@@ -30,7 +30,7 @@ use millrace_types::Result;
 pub use format::{Detail, from_stored, stored_field};
 pub use location::{BucketLocation, HistoryLocation, StoreUrl};
 pub use reader::{FileReader, Readers};
-pub use store_id::{DIRECTORY as OWNERS, owner_name};
+pub use store_id::{DIRECTORY as OWNERS, owner_name, owner_prefix};
 pub use sweep::parse_name;
 
 use crate::metrics::Page;

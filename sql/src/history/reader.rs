@@ -16,6 +16,7 @@ use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, Parq
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::future::{BoxFuture, FutureExt, TryFutureExt};
 use lru::LruCache;
+use millrace_engine::checksum::crc32c;
 use millrace_engine::log::HistoryFile;
 use millrace_types::{Error, Result};
 use parking_lot::Mutex;
@@ -96,7 +97,7 @@ impl FileReader {
             return Ok(footer.clone());
         }
         let Detail { data_bytes, tail_checksum, .. } = Detail::of(&self.file)?;
-        let first_fault = |start, tail: &[u8]| (crc32c::crc32c(tail) != tail_checksum).then_some(start);
+        let first_fault = |start, tail: &[u8]| (crc32c(tail) != tail_checksum).then_some(start);
         let tail = self.fetch(std::slice::from_ref(&(data_bytes..self.file.bytes)), first_fault).await?.swap_remove(0);
         let table = tail.as_chunks().0.iter().take(data_bytes.div_ceil(BLOCK_BYTES) as usize);
         let checksums = table.map(|checksum| u32::from_be_bytes(*checksum)).collect();
@@ -125,8 +126,7 @@ impl FileReader {
         });
         let first_fault = |start: u64, data: &[u8]| {
             let mut blocks = (start / BLOCK_BYTES..).zip(data.chunks(BLOCK_BYTES as usize));
-            let wrong =
-                blocks.find(|(index, block)| footer.checksums.get(*index as usize) != Some(&crc32c::crc32c(block)));
+            let wrong = blocks.find(|(index, block)| footer.checksums.get(*index as usize) != Some(&crc32c(block)));
             wrong.map(|(index, _)| index * BLOCK_BYTES)
         };
         let data = self.fetch(&spans, first_fault).await?;

@@ -12,7 +12,7 @@ use datafusion::object_store::ObjectStoreExt;
 use datafusion::object_store::path::Path;
 use futures::TryStreamExt;
 use millrace_engine::Engine;
-use millrace_types::{Result, SqlState};
+use millrace_types::{Error, Result, SqlState};
 
 use super::History;
 use crate::error::ToSql;
@@ -21,11 +21,38 @@ pub const DIRECTORY: &str = "millrace-cluster";
 /// How long such a node's start waits for the store.
 const START_WAIT: Duration = Duration::from_secs(2);
 
+pub fn owner_prefix(cluster: u64) -> String {
+    format!("{DIRECTORY}/{cluster:016x}-")
+}
+
 pub fn owner_name(cluster: u64, id: u64) -> String {
-    format!("{DIRECTORY}/{cluster:016x}-{id:016x}")
+    format!("{}{id:016x}", owner_prefix(cluster))
+}
+
+/// What the files that say whose a store is come to.
+pub struct Marks {
+    pub has_ours: bool,
+    /// One is another cluster's.
+    pub has_foreign: bool,
+    pub is_empty: bool,
 }
 
 impl History {
+    pub async fn mark_names(&self) -> Result<Vec<String>> {
+        let files = self.store.list(Some(&Path::from(DIRECTORY)));
+        files.map_ok(|file| file.location.to_string()).try_collect().await.sql()
+    }
+
+    /// `id` is the number that the cluster knows its store by.
+    pub async fn marks(&self, engine: &Engine, id: Option<u64>) -> Result<Marks> {
+        let (names, cluster) = (self.mark_names().await?, engine.cluster_id().unwrap_or_default());
+        Ok(Marks {
+            has_ours: id.is_some_and(|id| names.contains(&owner_name(cluster, id))),
+            has_foreign: names.iter().any(|name| !name.starts_with(&owner_prefix(cluster))),
+            is_empty: names.is_empty(),
+        })
+    }
+
     pub async fn check_owner(&self, engine: &Arc<Engine>) -> Result<()> {
         let metadata = engine.metadata();
         let has_had_it =
@@ -52,12 +79,12 @@ impl History {
 
     /// A share that is unmounted leaves an empty directory, which would take files and hide them once it is back.
     pub(super) async fn check_mounted(&self, engine: &Engine) -> Result<()> {
-        let Some(id) = engine.metadata().history_id.filter(|_| self.bucket.is_none()) else { return Ok(()) };
-        match self.store.head(&Path::from(owner_name(engine.cluster_id().unwrap_or_default(), id))).await {
-            Err(datafusion::object_store::Error::NotFound { .. }) => Err(SqlState::IO_ERROR
-                .error(format!("{} does not hold this cluster's history any more", self.place.display()))),
-            found => found.map(drop).sql(),
-        }
+        let id = engine.metadata().history_id.filter(|_| self.bucket.is_none());
+        if id.is_some() && !self.marks(engine, id).await?.has_ours { Err(self.lost()) } else { Ok(()) }
+    }
+
+    pub fn lost(&self) -> Error {
+        SqlState::IO_ERROR.error(format!("{} does not hold this cluster's history any more", self.place.display()))
     }
 
     /// Claims the store, if the cluster has none yet.
@@ -70,13 +97,8 @@ impl History {
             tracing::warn!("this cluster has no --history, so its rows stay in the log and none turn into Parquet");
             return Ok(());
         }
-        let ours = format!("{DIRECTORY}/{:016x}-", engine.cluster_id().unwrap_or_default());
         let name = |id: u64| owner_name(engine.cluster_id().unwrap_or_default(), id);
-        let list = async || {
-            let files = self.store.list(Some(&Path::from(DIRECTORY)));
-            files.map_ok(|file| file.location.to_string()).try_collect::<Vec<_>>().await.sql()
-        };
-        if list().await?.iter().any(|name| !name.starts_with(&ours)) {
+        if self.marks(engine, id).await?.has_foreign {
             return refuse(&format!("holds another cluster's history, says its folder {DIRECTORY}"));
         }
         if id.is_none() {
@@ -85,18 +107,16 @@ impl History {
             id = engine.claim_history(offered).await.sql()?;
             self.remove((id != Some(offered)).then(|| name(offered))).await;
         }
-        if !list().await?.contains(&name(id.unwrap_or_default())) {
+        if !self.marks(engine, id).await?.has_ours {
             return refuse("does not hold this cluster's history: check --history, which every node must share");
         }
         Ok(())
     }
-}
 
-impl History {
     /// For a node that is about to found a cluster alone. It may be the wiped founder of one that has grown since, and
     /// nothing but the store can tell it so.
     pub async fn check_unclaimed(&self) -> Result<()> {
-        if self.is_enabled && self.store.list(Some(&Path::from(DIRECTORY))).try_next().await.sql()?.is_some() {
+        if self.is_enabled && !self.mark_names().await?.is_empty() {
             return Err(SqlState::IO_ERROR.error(
                 "the --history store holds another cluster's history, so this node founds none. To join that cluster, \
                  name its other nodes in --controllers. If it is gone for good, run `millrace restore`",

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::BytesMut;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::parquet::arrow::ArrowWriter;
@@ -13,6 +13,8 @@ use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties}
 use datafusion::parquet::schema::types::SchemaDescriptor;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryStreamExt};
+use millrace_engine::checksum::crc32c_append;
+use millrace_engine::disk::aligned_buffer;
 use millrace_engine::log::HistoryFile;
 use millrace_engine::{Engine, Error as EngineError};
 use millrace_types::time::Zone;
@@ -120,7 +122,7 @@ async fn in_background<T: Send + 'static>(priority: Priority, work: impl FnOnce(
 #[derive(Default)]
 struct Sink {
     /// In pieces, so that growing it copies nothing. All but the last are full.
-    unsent: Vec<Vec<u8>>,
+    unsent: Vec<BytesMut>,
     bytes: u64,
     checksums: Vec<u32>,
     /// Set once the data has ended.
@@ -134,11 +136,11 @@ impl Write for Sink {
             self.checksums.push(0);
         }
         if let Some(checksum) = self.tail_checksum.as_mut().or(self.checksums.last_mut()) {
-            *checksum = crc32c::crc32c_append(*checksum, data);
+            *checksum = crc32c_append(*checksum, data);
         }
         match self.unsent.last_mut().filter(|piece| piece.len() + data.len() <= PIECE_BYTES) {
             Some(piece) => piece.extend_from_slice(data),
-            None => self.unsent.push_mut(Vec::with_capacity(PIECE_BYTES)).extend_from_slice(data),
+            None => self.unsent.push_mut(aligned_buffer(PIECE_BYTES)).extend_from_slice(data),
         }
         self.bytes += data.len() as u64;
         Ok(data.len())
@@ -157,13 +159,13 @@ struct Upload {
     in_flight: FuturesUnordered<UploadPart>,
 }
 
-fn payload(pieces: impl IntoIterator<Item = Vec<u8>>) -> PutPayload {
-    pieces.into_iter().map(Bytes::from).collect()
+fn payload(pieces: impl IntoIterator<Item = BytesMut>) -> PutPayload {
+    pieces.into_iter().map(BytesMut::freeze).collect()
 }
 
 impl Upload {
     /// Sends the whole parts among `pieces`, and always leaves a piece for the last part.
-    async fn send(&mut self, pieces: &mut Vec<Vec<u8>>) -> object_store::Result<()> {
+    async fn send(&mut self, pieces: &mut Vec<BytesMut>) -> object_store::Result<()> {
         while pieces.len() > PART_PIECES {
             if self.in_flight.len() >= MAX_PARTS_IN_FLIGHT {
                 self.in_flight.try_next().await?;
@@ -179,7 +181,7 @@ impl Upload {
         Ok(())
     }
 
-    async fn finish(&mut self, mut pieces: Vec<Vec<u8>>) -> object_store::Result<()> {
+    async fn finish(&mut self, mut pieces: Vec<BytesMut>) -> object_store::Result<()> {
         self.send(&mut pieces).await?;
         let Some(multipart) = &mut self.multipart else {
             return self.store.put(&self.path, payload(pieces)).await.map(drop);

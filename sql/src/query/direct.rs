@@ -105,9 +105,9 @@ pub async fn run(env: &Env, writes: &mut Writes, query: &Query) -> Result<Option
     let needs = waiting.map(|at| Need::to_read(&env.catalog, &direct.topic, Some(at)).collect());
     let projection = Arc::new(Projection::new(direct.topic, direct.references, env.context.zone));
     let read = OrderedRead::new(&sources[0], projection, direct.bounds, None, direct.limit)?;
-    // Decoding Parquet is a query's kind of work. Copying from the log is not worth a hop to another thread.
-    let (needs_history, rows) = (read.needs_history(), read.into_stream(Chunk::into_rows));
-    let rows = if needs_history { env.database.queries.threads.stream(rows, ()) } else { rows.boxed() };
+    // On the queries' threads, one chunk is read while another is sent. A short read is not worth the hop.
+    let (is_long, rows) = (read.is_long(), read.into_stream(Chunk::into_rows));
+    let rows = if is_long { env.database.queries.threads.stream(rows, ()) } else { rows.boxed() };
     let results = Results { columns: direct.columns.into(), rows };
     Ok(Some(match needs {
         Some(needs) => access::while_allowed(env, needs, results),

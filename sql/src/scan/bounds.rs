@@ -15,7 +15,7 @@ use crate::catalog::ColumnRef;
 use crate::error::ToSql;
 use crate::history::History;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Bounds {
     partitions: Range<i64>,
     listed_partitions: Option<BTreeSet<i64>>,

@@ -93,7 +93,9 @@ impl LogRows {
     }
 
     pub fn to_arrow(&self, projection: &Projection) -> Result<RecordBatch> {
-        projection.arrow(self.rows(), self.row_count())
+        // Only a projection of every column is known to take about all the bytes.
+        let is_whole = projection.references.len() > projection.topic.schema.slots.len();
+        projection.arrow(self.rows(), self.row_count(), if is_whole { self.bytes() as usize } else { 0 })
     }
 
     pub fn to_tuples(&self, projection: &Projection) -> Result<Rows> {
@@ -128,8 +130,14 @@ impl Projection {
         })
     }
 
-    fn arrow<'a>(&self, rows: impl Iterator<Item = (u32, Row<'a>)>, expected_rows: usize) -> Result<RecordBatch> {
+    fn arrow<'a>(
+        &self,
+        rows: impl Iterator<Item = (u32, Row<'a>)>,
+        expected_rows: usize,
+        expected_bytes: usize,
+    ) -> Result<RecordBatch> {
         let mut builder = BatchBuilder::new(&self.columns, self.zone, expected_rows);
+        builder.expect_bytes(expected_rows, expected_bytes);
         self.for_each(rows, |fields| builder.push(fields))?;
         builder.finish(self.schema())
     }
@@ -158,7 +166,7 @@ impl Projection {
     }
 
     pub(super) fn arrow_of(&self, rows: &[Located]) -> Result<RecordBatch> {
-        self.arrow(rows.iter().map(|(partition, version)| (*partition, version.row())), rows.len())
+        self.arrow(rows.iter().map(|(partition, version)| (*partition, version.row())), rows.len(), 0)
     }
 
     pub fn tuples_of(&self, rows: &[Located]) -> Result<Rows> {

@@ -25,6 +25,8 @@ use crate::error::ToSql;
 use crate::history::{Detail, History};
 use crate::session::Severity;
 
+const LONG_BYTES: u64 = 32 << 20;
+
 /// What a partition has still to give.
 struct Unread {
     view: View,
@@ -136,10 +138,16 @@ impl OrderedRead {
         Ok(offsets)
     }
 
-    /// Whether it starts before some partition's local segments do.
-    pub fn needs_history(&self) -> bool {
+    /// Whether it has much to do: it starts in some partition's history, or is to give much of the log.
+    pub fn is_long(&self) -> bool {
         let mut starts = self.first_views.iter().flatten().zip(&self.positions);
-        starts.any(|(view, position)| *position < view.state.local_offset())
+        let unread = |(view, position): (&View, &Offset)| -> u64 {
+            let later = view.state.closed.iter().rev().take_while(|segment| segment.offsets.start >= *position);
+            later.map(|segment| segment.bytes).sum()
+        };
+        let is_open_ended = self.rows_left.is_none() && self.bounds == Bounds::default();
+        is_open_ended && starts.clone().map(unread).sum::<u64>() >= LONG_BYTES
+            || starts.any(|(view, position)| *position < view.state.local_offset())
     }
 
     pub fn into_stream<T>(self, convert: fn(Chunk, &Projection) -> Result<T>) -> impl Stream<Item = Result<T>> {

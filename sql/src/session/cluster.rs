@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use millrace_engine::controller::{Order, Replication};
 use millrace_engine::{Error as EngineError, NodeId};
-use millrace_types::{Result, SqlState};
+use millrace_types::{Result, SqlState, parse_bool};
 
 use super::client::Link;
 use super::{Session, Severity, TransactionStatus};
@@ -33,7 +33,7 @@ fn is_controller(given: &[TopicOption]) -> Result<bool> {
         return Err(options::unrecognized(name));
     }
     let value = given.first().and_then(|(_, value)| value.as_deref());
-    let flag = options::parsed("controller", value, "true or false", options::parse_bool)?;
+    let flag = options::parsed("controller", value, "true or false", parse_bool)?;
     flag.ok_or_else(|| SqlState::INVALID_PARAMETER_VALUE.error("controller must be set to true or false"))
 }
 
@@ -58,7 +58,7 @@ async fn fit_own_tables(env: &Env, leaving: Option<NodeId>) -> Result<()> {
     let committed = env.database.committed()?;
     let metadata = &committed.metadata;
     let controllers = metadata.cluster.as_ref().map_or(1, |cluster| cluster.members().count());
-    let least = controllers.min(3).min(metadata.open_nodes()).max(1) as u32;
+    let least = options::default_replicas(controllers.min(metadata.open_nodes())).max(1);
     let left = metadata.nodes.iter().filter(|(id, node)| !node.is_draining && Some(**id) != leaving).count() as u32;
     for table in committed.topics().filter(|topic| topic.name.starts_with(INTERNAL) && topic.config.partitions > 0) {
         let replicas = table.config.replication.replicas;

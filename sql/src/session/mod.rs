@@ -6,8 +6,10 @@ mod activity;
 mod client;
 mod cluster;
 mod copy;
+mod declared;
 mod execute;
 mod groups;
+mod known_settings;
 mod memory;
 mod portal;
 mod prepare;
@@ -24,6 +26,7 @@ use std::sync::Arc;
 
 use client::Link;
 pub use client::{Client, Interrupt, Notices, Reply, Severity};
+pub use known_settings::{SERVER_VERSION, parse_millis};
 use memory::Account;
 pub use memory::Charge;
 use millrace_engine::txn::Writer;
@@ -31,7 +34,7 @@ use millrace_types::time::timestamp_from_unix;
 use millrace_types::{Context, Format, Result};
 use portal::Portal;
 use prepare::Prepared;
-pub use settings::{SERVER_VERSION, Settings, parse_millis};
+pub use settings::Settings;
 use tokio::time::Instant;
 pub use transaction::TransactionStatus;
 use transaction::Txn;
@@ -201,7 +204,7 @@ impl Session {
     }
 
     fn quota(&self, flow: Flow) -> Quota {
-        Quota { database: self.database.clone(), role: self.settings.current.session_role, flow }
+        Quota::new(&self.database, &self.settings.current, flow)
     }
 
     fn context(&mut self) -> Context {

@@ -1,4 +1,4 @@
-//! Portals: bound statements that give their rows a few at a time. As in Postgres, a declared cursor is one too.
+//! Portals: bound statements that give their rows a few at a time.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,10 +11,9 @@ use super::execute::Started;
 use super::memory::PORTAL_BYTES;
 use super::prepare::Prepared;
 use super::{Charge, Client, Reply, Session, TransactionStatus, each_format};
-use crate::cursor::{Cursor, Fetch, Held};
-use crate::dialect::{Declare, Direction, Statement};
+use crate::cursor::{Cursor, Held};
+use crate::dialect::Statement;
 use crate::groups::GroupCursor;
-use crate::query::Results;
 use crate::semantics::Param;
 
 /// How a command tag follows from the number of rows sent.
@@ -23,7 +22,7 @@ pub(super) enum Tag {
     Fixed(String),
 }
 
-enum State {
+pub(super) enum State {
     Bound,
     Open(Cursor, Tag),
     Group(Box<GroupCursor>),
@@ -36,14 +35,14 @@ enum State {
 pub(super) struct Portal {
     pub prepared: Arc<Prepared>,
     /// Counts the session's portals.
-    number: u64,
+    pub number: u64,
     pub is_held: bool,
-    params: Arc<[Param]>,
+    pub params: Arc<[Param]>,
     /// As Bind listed them. A statement of a Query message has none, and describes its own rows.
-    formats: Option<Vec<Format>>,
-    state: State,
+    pub formats: Option<Vec<Format>>,
+    pub state: State,
     /// One with a name has it.
-    charge: Option<Charge>,
+    pub charge: Option<Charge>,
 }
 
 impl Portal {
@@ -52,7 +51,7 @@ impl Portal {
         self.number < portals_made || self.is_held && matches!(self.state, State::Group(_))
     }
 
-    fn group_cursor(&mut self) -> Option<&mut GroupCursor> {
+    pub fn group_cursor(&mut self) -> Option<&mut GroupCursor> {
         if let State::Group(cursor) = &mut self.state { Some(cursor) } else { None }
     }
 }
@@ -62,11 +61,11 @@ pub(super) fn group_cursor<'a>(portals: &'a mut HashMap<String, Portal>, name: &
     portals.get_mut(name).ok_or_else(|| no_portal(name))?.group_cursor().ok_or_else(other)
 }
 
-fn no_portal(name: &str) -> Error {
+pub(super) fn no_portal(name: &str) -> Error {
     SqlState::INVALID_CURSOR_NAME.error(format!("cursor \"{name}\" does not exist"))
 }
 
-fn cannot_run(name: &str) -> Error {
+pub(super) fn cannot_run(name: &str) -> Error {
     SqlState::WRONG_STATE.error(format!("portal \"{name}\" cannot be run"))
 }
 
@@ -105,7 +104,7 @@ impl Session {
         self.portals.values_mut().filter_map(Portal::group_cursor)
     }
 
-    fn check_name_is_free(&self, name: &str) -> Result<()> {
+    pub(super) fn check_name_is_free(&self, name: &str) -> Result<()> {
         if !name.is_empty() && self.portals.contains_key(name) {
             return Err(SqlState::DUPLICATE_CURSOR.error(format!("cursor \"{name}\" already exists")));
         }
@@ -275,7 +274,7 @@ impl Session {
     }
 
     /// Sends up to `most` rows, or with no formats skips them. Returns how many.
-    async fn pump(
+    pub(super) async fn pump(
         &mut self,
         cursor: &mut Cursor,
         most: u64,
@@ -293,86 +292,5 @@ impl Session {
             }
         }
         Ok(sent)
-    }
-
-    /// Takes a portal's cursor, leaving the portal failed unless it is given back.
-    async fn take_cursor(&mut self, name: &str, link: &mut Link<'_>) -> Result<(Cursor, Tag)> {
-        let portal = self.portals.get_mut(name).ok_or_else(|| no_portal(name))?;
-        let (prepared, params) = (portal.prepared.clone(), portal.params.clone());
-        match (std::mem::replace(&mut portal.state, State::Failed), &prepared.statement) {
-            (State::Open(cursor, tag), _) => Ok((cursor, tag)),
-            (State::Bound, Some(Statement::Query(query))) => {
-                let results = self.query(query, params, link).await?;
-                Ok((Cursor::new(results, Some(Held::Chunk(self.account.charge(0)?))), Tag::Counted("SELECT")))
-            }
-            _ => Err(cannot_run(name)),
-        }
-    }
-
-    fn return_cursor(&mut self, name: &str, (cursor, tag): (Cursor, Tag)) {
-        if let Some(portal) = self.portals.get_mut(name) {
-            portal.state = State::Open(cursor, tag);
-        }
-    }
-
-    /// The cursor keeps its snapshot for as long as it is open, so WITH HOLD copies no rows.
-    pub(super) async fn declare(&mut self, declare: &Declare, params: Arc<[Param]>, link: &mut Link<'_>) -> Result<()> {
-        if !declare.hold && !self.txn().is_script {
-            self.require_block("DECLARE CURSOR")?;
-        }
-        self.check_name_is_free(&declare.name)?;
-        let charge = Some(self.account.charge(PORTAL_BYTES)?);
-        let (columns, state) = match link.wait(Box::pin(self.join_group(declare, params.clone()))).await? {
-            Some(cursor) => (cursor.shape.columns.clone(), State::Group(Box::new(cursor))),
-            None => {
-                let results = self.query(&declare.query, params, link).await?;
-                let held = match declare.scroll {
-                    true => Held::All(self.database.queries.reservation("a SCROLL cursor")),
-                    false => Held::Chunk(self.account.charge(0)?),
-                };
-                (results.columns.clone(), State::Open(Cursor::new(results, Some(held)), Tag::Counted("SELECT")))
-            }
-        };
-        let prepared = Prepared {
-            columns: Some(columns),
-            text: self.shown_query(),
-            charge: self.charge.clone(),
-            ..Prepared::unplanned(Statement::Query(declare.query.clone()))
-        };
-        let format = if declare.binary { Format::Binary } else { Format::Text };
-        let portal = self.new_portal(Arc::new(prepared), Arc::default(), Some(vec![format]));
-        self.portals.insert(declare.name.clone(), Portal { is_held: declare.hold, state, charge, ..portal });
-        Ok(())
-    }
-
-    pub(super) async fn fetch(
-        &mut self,
-        name: &str,
-        direction: Direction,
-        is_move: bool,
-        link: &mut Link<'_>,
-    ) -> Result<Started> {
-        if self.portals.get_mut(name).and_then(Portal::group_cursor).is_some() {
-            return match direction {
-                _ if is_move => {
-                    Err(Error::unsupported("MOVE in a group cursor", "ALTER CONSUMER GROUP … SEEK moves a group."))
-                }
-                Direction::Rows(count @ 0..) => Ok(Started::Fetch(name.to_owned(), count as u64)),
-                _ => Err(SqlState::WRONG_STATE.error("cursor can only scan forward").with_hint("NACK rewinds it.")),
-            };
-        }
-        let (mut cursor, tag) = self.take_cursor(name, link).await?;
-        let started = match (link.wait(cursor.begin_fetch(direction)).await?, is_move) {
-            (Fetch::Forward(rows), false) => Started::Fetch(name.to_owned(), rows),
-            (Fetch::Forward(rows), true) => {
-                Started::Done(format!("MOVE {}", self.pump(&mut cursor, rows, None, link).await?))
-            }
-            (Fetch::Gathered(rows), false) => {
-                Started::Rows(Results::ready(cursor.columns.clone(), vec![rows]), Tag::Counted("FETCH"))
-            }
-            (Fetch::Gathered(rows), true) => Started::Done(format!("MOVE {}", rows.len())),
-        };
-        self.return_cursor(name, (cursor, tag));
-        Ok(started)
     }
 }

@@ -46,7 +46,7 @@ pub(super) struct Txn {
     pub status: TransactionStatus,
     /// It spans the several statements of one Query message, which for some purposes makes it a block.
     pub is_script: bool,
-    pub work: Work,
+    pub work: Box<Work>,
     pub started_at: Micros,
     pub has_queried: bool,
     /// It has run an ACK, whatever came of that.
@@ -65,7 +65,7 @@ impl Session {
             Txn {
                 status: TransactionStatus::Idle,
                 is_script: false,
-                work: Work::new(Writes::new(self.writer.clone(), started_at, self.settings.current.patience)),
+                work: Box::new(Work::new(Writes::new(self.writer.clone(), started_at, self.settings.current.patience))),
                 started_at,
                 has_queried: false,
                 has_acked: false,
@@ -83,7 +83,8 @@ impl Session {
 
     /// Ends the implicit transaction, if one is open. Never drop this future.
     pub async fn sync(&mut self) -> Result<()> {
-        if self.status() == TransactionStatus::Idle { self.commit().await.map(drop) } else { Ok(()) }
+        let is_implicit = self.txn.is_some() && self.status() == TransactionStatus::Idle;
+        if is_implicit { Box::pin(self.commit()).await.map(drop) } else { Ok(()) }
     }
 
     /// Waits, briefly, until what was rolled back holds no reader back, on any node.

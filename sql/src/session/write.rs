@@ -59,7 +59,7 @@ impl Session {
         loop {
             let started = match statement {
                 Dml::Insert(insert) => self.insert(prepared, insert, params.clone(), commits, link).await,
-                Dml::Modify(modify) => self.modify(prepared, modify, params.clone(), commits, link).await,
+                Dml::Modify(modify) => Box::pin(self.modify(prepared, modify, params.clone(), commits, link)).await,
             };
             match started.map_err(|error| self.explain(error)) {
                 Err(error) if is_alone && tries < MAX_TRIES && error.state == SqlState::SERIALIZATION_FAILURE => {}

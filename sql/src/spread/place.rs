@@ -22,6 +22,7 @@ use datafusion_distributed::{
     BroadcastExec, DistributedLeafExec, NetworkBroadcastExec, NetworkCoalesceExec, NetworkShuffleExec,
 };
 use millrace_engine::NodeId;
+use millrace_engine::checksum::crc32c;
 
 use super::Step;
 use super::edge::Edge;
@@ -138,7 +139,7 @@ impl Placer<'_> {
     fn shares(&self, whole: &Share) -> impl Iterator<Item = Share> {
         let (metadata, hands) = (whole.database.engine.metadata(), self.nodes.len());
         let near = |piece: &Piece| match piece {
-            Piece::File(file, _) => vec![crc32c::crc32c(file.name.as_bytes()) as usize % hands],
+            Piece::File(file, _) => vec![crc32c(file.name.as_bytes()) as usize % hands],
             Piece::Log(view, _) | Piece::Index(view) => {
                 let in_sync = metadata.partition(view.id()).map_or(&[][..], |partition| &partition.in_sync);
                 (0..hands).filter(|hand| in_sync.contains(&self.nodes[*hand])).collect()

@@ -1,9 +1,8 @@
 //! COPY's options, checked as Postgres checks them.
 
 use millrace_types::copy::{CopyFormat, Encoding, Header, Options};
-use millrace_types::{Column, Error, Result, SqlState};
+use millrace_types::{Column, Error, Result, SqlState, parse_bool};
 
-use crate::catalog::options::parse_bool;
 use crate::dialect::CopyValue;
 
 fn invalid(message: impl Into<String>) -> Error {

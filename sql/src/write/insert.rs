@@ -245,14 +245,14 @@ impl InsertPlan {
             }
             Source::Query(query) => {
                 let types: Vec<Type> = columns.iter().map(|column| column.ty).collect();
-                let results = query::run(env, writes, query, &types).await?;
+                let results = Box::pin(query::run(env, writes, query, &types)).await?;
                 let fits = |(given, column): (&Column, &Column)| check_assignable(given.ty, column).is_ok();
                 if results.columns.len() != columns.len() || !results.columns.iter().zip(columns).all(fits) {
                     return Err(
                         SqlState::SERIALIZATION_FAILURE.error("another transaction changed the columns of the query")
                     );
                 }
-                self.producer.produce_all(env, writes, results, &self.conflict, written).await?;
+                Box::pin(self.producer.produce_all(env, writes, results, &self.conflict, written)).await?;
             }
         }
         Ok(())

@@ -64,7 +64,7 @@ pub fn parse_text(ty: Type, text: &str, context: &Context, out: &mut Vec<u8>) ->
         return array::parse_text(ty.scalar, text, context, out);
     }
     match ty.scalar {
-        Scalar::Bool => out.push(parse_bool(text)?.into()),
+        Scalar::Bool => out.push(parse_bool(text).ok_or_else(|| Error::invalid_text("boolean", text))?.into()),
         Scalar::Int2 => out.extend_from_slice(&parse_integer::<i16>(ty, text)?.to_be_bytes()),
         Scalar::Int4 => out.extend_from_slice(&parse_integer::<i32>(ty, text)?.to_be_bytes()),
         Scalar::Int8 => out.extend_from_slice(&parse_integer::<i64>(ty, text)?.to_be_bytes()),
@@ -180,15 +180,15 @@ pub(crate) fn put_micros(micros: i64, digits: Option<u8>, out: &mut Vec<u8>) -> 
     Ok(())
 }
 
-fn parse_bool(text: &str) -> Result<bool> {
+pub fn parse_bool(text: &str) -> Option<bool> {
     let word = trim(text).to_ascii_lowercase();
     match word.as_str() {
-        "1" | "on" => Ok(true),
-        "0" | "of" | "off" => Ok(false),
-        "" => Err(Error::invalid_text("boolean", text)),
-        word if "true".starts_with(word) || "yes".starts_with(word) => Ok(true),
-        word if "false".starts_with(word) || "no".starts_with(word) => Ok(false),
-        _ => Err(Error::invalid_text("boolean", text)),
+        "1" | "on" => Some(true),
+        "0" | "of" | "off" => Some(false),
+        "" => None,
+        word if "true".starts_with(word) || "yes".starts_with(word) => Some(true),
+        word if "false".starts_with(word) || "no".starts_with(word) => Some(false),
+        _ => None,
     }
 }
 

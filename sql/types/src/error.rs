@@ -30,7 +30,6 @@ impl SqlState {
     pub const SEQUENCE_EXHAUSTED: Self = Self("2200H");
     pub const DIVISION_BY_ZERO: Self = Self("22012");
     pub const INTERVAL_OVERFLOW: Self = Self("22015");
-    pub const INVALID_ESCAPE_CHARACTER: Self = Self("22019");
     pub const INVALID_REGULAR_EXPRESSION: Self = Self("2201B");
     pub const INVALID_LOGARITHM: Self = Self("2201E");
     pub const INVALID_POWER: Self = Self("2201F");
@@ -105,6 +104,7 @@ impl SqlState {
     pub const LOCK_NOT_AVAILABLE: Self = Self("55P03");
     pub const QUERY_CANCELED: Self = Self("57014");
     pub const ADMIN_SHUTDOWN: Self = Self("57P01");
+    pub const CANNOT_CONNECT_NOW: Self = Self("57P03");
     pub const IO_ERROR: Self = Self("58030");
     pub const SNAPSHOT_TOO_OLD: Self = Self("72000");
     pub const NO_DATA_FOUND: Self = Self("P0002");

@@ -19,7 +19,7 @@ pub mod tuple;
 mod ty;
 
 pub use cast::{CastKind, can_cast, cast, put_integer};
-pub use codec::{Context, Format, fixed, format_text, integer, parse_binary, parse_text, utf8};
+pub use codec::{Context, Format, fixed, format_text, integer, parse_binary, parse_bool, parse_text, utf8};
 pub use error::{Error, Result, SqlState, Violated, excerpt};
 pub use system::{put_for_client, reg};
 pub use ty::{Column, Origin, Reg, Scalar, Type};

@@ -21,7 +21,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
 use millrace_sql::{Identity, Proof, Session};
-use millrace_types::{Error, Result, SqlState, excerpt};
+use millrace_types::{Error, Result, SqlState};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -29,7 +29,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
-use crate::wire::{CANNOT_CONNECT_NOW, Registration, Server};
+use crate::wire::{Registration, Server, starting_up, wrong_password};
 use guard::Visitor;
 use logins::Logins;
 use refusal::Refusal;
@@ -81,15 +81,14 @@ impl Console {
             return Err(SqlState::INSUFFICIENT_PRIVILEGE.error(message));
         }
         if !self.server.database.engine.has_joined() {
-            return Err(CANNOT_CONNECT_NOW.error("the database system is starting up"));
+            return Err(starting_up());
         }
         let proof = match (self.server.database.demand(user, visitor.is_local).await?, password) {
             (None, _) => Proof::Trust,
             (Some(_), None) => return Err(SqlState::INVALID_PASSWORD.error("a password is required")),
             (Some(verifier), Some(password)) => {
                 if !self.logins.matches(verifier.clone(), password).await? {
-                    let message = format!("password authentication failed for user \"{}\"", excerpt(user));
-                    return Err(SqlState::INVALID_PASSWORD.error(message));
+                    return Err(wrong_password(user));
                 }
                 Proof::Password(verifier)
             }
