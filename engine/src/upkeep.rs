@@ -53,7 +53,7 @@ impl Engine {
         }
         let store = self.store.clone();
         let collect = move || {
-            converted.into_iter().for_each(|(log, base)| store.uncache(log, base, 0..u64::MAX));
+            converted.into_iter().for_each(|(log, base)| store.uncache(log, base));
             match garbage.is_empty() {
                 false => store.remove_garbage(garbage),
                 true if store.needs_checkpoint() => store.checkpoint().map(|()| Vec::new()),

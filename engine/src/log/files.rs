@@ -13,6 +13,8 @@ use crate::error::AtPath;
 use crate::{LogId, Position, Result};
 
 const MAX_OPEN_SEGMENTS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+/// A sync with much to write takes as long as this many small ones.
+const LARGE_SYNC_WEIGHT: usize = 8;
 const RESERVE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug)]
@@ -158,8 +160,17 @@ impl Files {
 
     /// For work on many logs that mostly waits for their syncs. After an error, no more is begun.
     pub fn for_each<T: Sync>(&self, items: Vec<T>, work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+        self.overlap(items.len(), items, work)
+    }
+
+    /// The same, where each sync has so much to write that even a few are worth overlapping.
+    pub fn for_each_at_once<T: Sync>(&self, items: Vec<T>, work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+        self.overlap(items.len() * LARGE_SYNC_WEIGHT, items, work)
+    }
+
+    fn overlap<T: Sync>(&self, syncs: usize, items: Vec<T>, work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
         let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
-        self.disk.overlap(items.len(), &|| {
+        self.disk.overlap(syncs, &|| {
             while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)).filter(|_| failure.get().is_none()) {
                 work(item).unwrap_or_else(|error| _ = failure.set(error));
             }

@@ -252,3 +252,20 @@ impl MultipartUpload for Upload {
         self.store.with_file(&self.location, |store, path| store.remove(&path.with_extension("draft"))).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use millrace_engine::disk::SimDisk;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn asking_for_a_files_size_reads_none_of_it() {
+        let store = DiskStore::new(Arc::new(SimDisk::default()), "/history".into(), Arc::default());
+        let (name, data) = (Path::from("1-0/file"), Vec::from_iter((0..5 << 20).map(|index: u32| index as u8)));
+        store.put(&name, data.clone().into()).await.unwrap();
+        let head = store.get_opts(&name, GetOptions { head: true, ..GetOptions::default() }).await.unwrap();
+        assert_eq!((head.meta.size, head.bytes().await.unwrap().len()), (5 << 20, 0));
+        assert!(store.get(&name).await.unwrap().bytes().await.unwrap() == data);
+    }
+}

@@ -289,3 +289,19 @@ fn an_empty_header_matches_no_columns() {
     let options = Options { header: Header::Match, ..Options::new(CopyFormat::Csv) };
     assert_eq!(copy_in(&[], &options, b"\n\n", 1), Ok(vec![vec![0, 0]]));
 }
+
+#[test]
+fn copy_reads_long_rows_from_pieces_of_any_size() {
+    let columns = [Column::new("a", Type::of(Scalar::Text))];
+    let mut rows = RowsBuilder::default();
+    for length in [3, 5000, 1, 2040, 2048, 0, 70_000, 9, 4100, 900] {
+        rows.push([Some(&b"a\n\"b".repeat(length)[..length])]);
+    }
+    let rows = Vec::from_iter(rows.finish().iter().map(<[u8]>::to_vec));
+    for options in FORMATS.map(Options::new) {
+        let data = copy_out(&columns, &options, &rows);
+        for piece in (1000..9000).step_by(257).chain([2048, 65_536]) {
+            assert_eq!(copy_in(&columns, &options, &data, piece).as_ref(), Ok(&rows), "pieces of {piece}");
+        }
+    }
+}
