@@ -118,7 +118,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--logs", nargs="+", choices=LOGS, default=LOGS, help="the systems of the first four parts")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=6, help="of each timed load")
+    parser.add_argument("--seconds", type=int, default=15, help="of each timed load")
     parser.add_argument("--scratch", type=Path, default=Path("/var/tmp"), help="on a real disk, with 40 GB free")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="millrace-bench-", dir=options.scratch) as directory:

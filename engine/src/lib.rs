@@ -13,6 +13,7 @@ pub mod disk;
 mod engine;
 mod error;
 pub mod group;
+mod history;
 mod ids;
 pub mod inspect;
 pub mod log;

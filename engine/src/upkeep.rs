@@ -1,14 +1,14 @@
-//! What the engine does when asked to keep itself in order: closing old segments, retention, checkpoints and removing
-//! files. The caller decides when, and converts closed segments in between.
+//! What the engine does when asked to keep itself in order: closing old segments, retention, checkpoints, and freeing
+//! files and their cache. The caller decides when, and converts closed segments in between.
 
 use std::sync::Arc;
 
 use futures::future::{join_all, try_join_all};
 
 use crate::controller::{Metadata, Topic};
-use crate::log::{Chore, Control, HistoryFile, Log, LogState, NEXT_PASS, Published, Tail};
+use crate::log::{Chore, Control, Log, LogState, NEXT_PASS, Published, Tail};
 use crate::rpc::Op;
-use crate::{Engine, Epoch, Error, LogId, Micros, Offset, Result, SECOND, TopicId};
+use crate::{Engine, Epoch, Error, LogId, Micros, Result, SECOND, TopicId};
 
 /// Closing a segment makes a file, so thousands are not closed without a pause.
 const LOGS_AT_ONCE: usize = 256;
@@ -53,7 +53,7 @@ impl Engine {
         }
         let store = self.store.clone();
         let collect = move || {
-            converted.into_iter().for_each(|(log, base)| store.uncache(log, base));
+            converted.into_iter().for_each(|(log, base)| store.uncache(log, base, 0..u64::MAX));
             match garbage.is_empty() {
                 false => store.remove_garbage(garbage),
                 true if store.needs_checkpoint() => store.checkpoint().map(|()| Vec::new()),
@@ -182,56 +182,5 @@ impl Engine {
             Some(Led { log: log.id, epoch: tail.role.leadership()?.epoch, state: tail.published.clone(), is_keyed })
         };
         logs.into_iter().filter(|log| log.id.topic != TopicId::INTERNAL).filter_map(of_log).collect()
-    }
-
-    /// Records that history reaches `end_offset`, if this node still leads in `epoch`. The file must be durable already.
-    pub async fn publish_history(
-        &self,
-        id: LogId,
-        epoch: Epoch,
-        end_offset: Offset,
-        file: Option<HistoryFile>,
-    ) -> Result<()> {
-        let control = Control::Publish { end_offset, file };
-        self.append_step(id, epoch, |log, tail| self.append_control(log, tail, epoch, &control)).await
-    }
-
-    /// Likewise puts one file in place of some adjacent ones.
-    pub async fn publish_merge(&self, id: LogId, epoch: Epoch, replaced: Vec<String>, file: HistoryFile) -> Result<()> {
-        let control = Control::Merge { replaced, file };
-        self.append_step(id, epoch, |log, tail| self.append_control(log, tail, epoch, &control)).await
-    }
-
-    /// Which of a log's history files, each with its first offset, can never be read. None of them may be published
-    /// any more by whoever wrote it. `epoch` is the one in which this node leads the log, or None if its topic is gone.
-    pub async fn orphans(
-        self: &Arc<Self>,
-        id: LogId,
-        epoch: Option<Epoch>,
-        mut files: Vec<(Offset, String)>,
-    ) -> Result<Vec<String>> {
-        let mut now = None;
-        if let Some(epoch) = epoch {
-            // Another replica may have an entry that publishes one of them, until it has taken one of this epoch.
-            let published = self.lead(id, epoch, |log, tail| {
-                self.append_control(log, tail, epoch, &Control::Lead { is_unclean: false })?;
-                Ok(tail.when_published())
-            });
-            self.runtime.within(SECOND, published?.wait()).await.ok_or_else(|| self.not_leading(id))??;
-            let state = self.lead(id, epoch, |_, tail| Ok(tail.published.clone()))?;
-            // They may be all that is left of rows that the log has lost.
-            if state.unclean_offset.is_some() || state.merges > 0 && !self.metadata().has_spread_merges(id, self.id()) {
-                return Ok(Vec::new());
-            }
-            files.retain(|(_, name)| state.history.iter().all(|file| file.name != *name));
-            // With no merges, one that lies beyond the trimmed part was never published, so no reader names it.
-            if state.merges == 0 && files.iter().all(|(offset, _)| *offset >= state.start_offset) {
-                return Ok(files.into_iter().map(|(_, name)| name).collect());
-            }
-            now = Some(state);
-        }
-        let held = self.held_anywhere().await?.remove(&id).unwrap_or_default();
-        files.retain(|(offset, _)| !held.iter().any(|named| named.may_name_stray(*offset, now.as_deref())));
-        Ok(files.into_iter().map(|(_, name)| name).collect())
     }
 }

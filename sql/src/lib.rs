@@ -34,6 +34,7 @@ mod source;
 mod spread;
 mod sys;
 mod units;
+mod work;
 mod write;
 
 pub use access::{Proof, Verifier};

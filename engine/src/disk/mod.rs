@@ -12,12 +12,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 pub use os::OsDisk;
 pub use sim::SimDisk;
 pub use tree::{Change, Tree, Visit};
 
-/// The memory, place and length of a read or write that passes the page cache by are multiples of it.
+/// The memory, place and length of a write that passes the page cache by are multiples of it.
 const ALIGNMENT_BYTES: usize = 4096;
 
 pub trait Disk: Send + Sync {
@@ -40,10 +40,6 @@ pub trait Disk: Send + Sync {
     fn write_uncached(&self, path: &Path, pieces: &[&[u8]], byte: u64) -> io::Result<()> {
         write_pieces(&*self.open(path)?, pieces, byte)
     }
-    /// Reads past the page cache. None if that cannot be done for any reason, which a plain read will then tell.
-    fn read_uncached(&self, _path: &Path, _bytes: Range<u64>) -> Option<Bytes> {
-        None
-    }
     /// Calls `work` once, or on several threads at once if so many syncs would end sooner that way.
     fn overlap(&self, _syncs: usize, work: &(dyn Fn() + Sync)) {
         work()
@@ -59,8 +55,8 @@ pub trait File: Send + Sync {
     /// Takes up space without writing it.
     fn allocate(&self, bytes: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    /// Advises that the synced contents need not stay in memory.
-    fn drop_from_cache(&self) {}
+    /// Advises that what is synced among `bytes` need not stay in memory.
+    fn drop_from_cache(&self, _bytes: Range<u64>) {}
     /// Takes an exclusive lock for as long as the file is open, or says that another process holds it.
     fn try_lock(&self) -> io::Result<bool>;
 }

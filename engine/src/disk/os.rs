@@ -2,26 +2,19 @@
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::tree::Sled;
-use super::{ALIGNMENT_BYTES, Disk, File, Tree, aligned_buffer, write_pieces};
+use super::{ALIGNMENT_BYTES, Disk, File, Tree, write_pieces};
 
 const SYNCS_PER_THREAD: usize = 16;
 const MAX_THREADS: usize = 32;
 
 pub struct OsDisk;
-
-fn uncached() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.custom_flags(rustix::fs::OFlags::DIRECT.bits() as i32);
-    options
-}
 
 impl Disk for OsDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
@@ -69,7 +62,7 @@ impl Disk for OsDisk {
     fn write_uncached(&self, path: &Path, pieces: &[&[u8]], byte: u64) -> io::Result<()> {
         let is_aligned = |piece: &&&[u8]| (piece.as_ptr().addr() | piece.len()).is_multiple_of(ALIGNMENT_BYTES);
         let aligned = Vec::from_iter(pieces.iter().take_while(is_aligned).map(|piece| IoSlice::new(piece)));
-        let direct = uncached().write(true).open(path);
+        let direct = OpenOptions::new().write(true).custom_flags(rustix::fs::OFlags::DIRECT.bits() as i32).open(path);
         let mut written = match direct.and_then(|file| Ok(rustix::io::pwritev(file, &aligned, byte)?)) {
             // The file system has no direct writes, or none at this place.
             Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Interrupted) => 0,
@@ -82,16 +75,6 @@ impl Disk for OsDisk {
             rest.push(&piece[done..]);
         }
         write_pieces(&*self.open(path)?, &rest, next)
-    }
-
-    fn read_uncached(&self, path: &Path, bytes: Range<u64>) -> Option<Bytes> {
-        let first = bytes.start - bytes.start % ALIGNMENT_BYTES as u64;
-        let wanted = (bytes.start - first) as usize..(bytes.end - first) as usize;
-        let whole = wanted.end.next_multiple_of(ALIGNMENT_BYTES);
-        let mut buffer = aligned_buffer(whole);
-        buffer.resize(whole, 0);
-        let read = FileExt::read_at(&uncached().read(true).open(path).ok()?, &mut buffer, first).ok()?;
-        (read >= wanted.end).then(|| buffer.freeze().slice(wanted))
     }
 
     /// Syncs that wait together share one commit of the file system's journal.
@@ -134,9 +117,11 @@ impl File for fs::File {
         self.sync_data()
     }
 
-    fn drop_from_cache(&self) {
+    fn drop_from_cache(&self, bytes: Range<u64>) {
+        // No length means up to the end.
+        let length = NonZeroU64::new(bytes.end - bytes.start).filter(|_| bytes.end != u64::MAX);
         // Advice that is not taken changes nothing but speed.
-        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+        let _ = rustix::fs::fadvise(self, bytes.start, length, rustix::fs::Advice::DontNeed);
     }
 
     fn try_lock(&self) -> io::Result<bool> {
@@ -160,7 +145,7 @@ mod tests {
             let path = directory.path().join(format!("{byte}-{length}"));
             OsDisk.create(&path).unwrap().write_at(&vec![9; byte], 0).unwrap();
             let copy = |piece: &[u8]| {
-                let mut buffer = aligned_buffer(piece.len());
+                let mut buffer = crate::disk::aligned_buffer(piece.len());
                 buffer.extend_from_slice(piece);
                 assert!(buffer.as_ptr().addr().is_multiple_of(ALIGNMENT_BYTES));
                 buffer
@@ -168,10 +153,6 @@ mod tests {
             let pieces = Vec::from_iter(data[..length].chunks(16 << 10).map(copy));
             OsDisk.write_uncached(&path, &Vec::from_iter(pieces.iter().map(|it| &it[..])), byte as u64).unwrap();
             assert_eq!(fs::read(&path).unwrap(), [&vec![9; byte], &data[..length]].concat());
-            let read = |end: usize| OsDisk.read_uncached(&path, byte as u64 + 3..(byte + end) as u64);
-            let is_possible = uncached().read(true).open(&path).is_ok();
-            assert_eq!(read(length).as_deref(), is_possible.then_some(&data[3..length]));
-            assert_eq!(read(length + 1), None);
         }
     }
 }

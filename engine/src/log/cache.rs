@@ -1,16 +1,18 @@
 //! What of a log stays in the system's page cache.
 //!
-//! Rows stay there until their segment is converted. A large segment is then let go, and a replay reads it past the
-//! cache. A flood of writes therefore uses the same pages again and again, and neither that nor a long replay pushes out
-//! the newest rows or the files that queries read. All this changes nothing but speed.
+//! Rows stay there until their segment is converted. A large segment is then let go, and so is what a replay later
+//! reads of it. A flood of writes or a long replay therefore uses the same pages again and again, and does not push
+//! out the newest rows or the files that queries read. All this is advice, which changes nothing but speed.
+
+use std::ops::Range;
 
 use super::{Log, Segment, Store};
 use crate::{LogId, Position};
 
 /// Smaller segments are a slow topic's, and cost little to keep.
 const MIN_SEGMENT_BYTES: u64 = 16 << 20;
-/// A smaller read is a seek, or a reader that needs the system to read ahead for it.
-pub(super) const MIN_UNCACHED_READ_BYTES: u64 = 512 << 10;
+/// The system caches in pieces of up to this size, and lets only whole ones go.
+const WINDOW_BYTES: u64 = 2 << 20;
 
 fn is_large(segment: &Segment) -> bool {
     segment.bytes >= MIN_SEGMENT_BYTES
@@ -27,15 +29,28 @@ impl Log {
         state.closed[from.min(to)..to].iter().filter(|it| is_large(it)).map(|it| (self.id, it.base)).collect()
     }
 
-    pub(super) fn is_uncached(&self, segment: &Segment) -> bool {
-        is_large(segment) && segment.offsets.end <= self.tail.lock().uncached_offset
+    /// Whether reading the segment means reading the disk.
+    pub fn is_uncached(&self, segment: &Segment) -> bool {
+        is_large(segment) && segment.offsets.end <= self.tail.lock().published.converted_offset
     }
 }
 
 impl Store {
     /// This blocks.
-    pub fn uncache(&self, log: LogId, base: Position) {
-        self.files.segment(log, base).into_iter().for_each(|segment| segment.file.drop_from_cache());
+    pub fn uncache(&self, log: LogId, base: Position, bytes: Range<u64>) {
+        if !bytes.is_empty()
+            && let Ok(segment) = self.files.segment(log, base)
+        {
+            segment.file.drop_from_cache(bytes);
+        }
+    }
+
+    /// After a read of `bytes`. It stays a window behind, since the next read may begin with this one's last entry.
+    pub(super) fn uncache_behind(&self, log: &Log, segment: &Segment, bytes: Range<u64>) {
+        let behind = |byte: u64| (byte / WINDOW_BYTES).saturating_sub(1) * WINDOW_BYTES;
+        if log.is_uncached(segment) {
+            self.uncache(log.id, segment.base, behind(bytes.start)..behind(bytes.end));
+        }
     }
 }
 

@@ -163,8 +163,8 @@ impl Files {
         self.overlap(items.len(), items, work)
     }
 
-    /// The same, where each sync has so much to write that even a few are worth overlapping.
-    pub fn for_each_at_once<T: Sync>(&self, items: Vec<T>, work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+    /// The same, where each sync has so much to write that fewer are worth another thread.
+    pub fn for_each_large<T: Sync>(&self, items: Vec<T>, work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
         self.overlap(items.len() * LARGE_SYNC_WEIGHT, items, work)
     }
 

@@ -80,7 +80,7 @@ impl Flusher {
 
     fn sync_logs(&mut self, files: &Files, logs: impl Iterator<Item = LogId>) -> Result<()> {
         let unsynced = logs.filter_map(|log| self.unsynced.remove_entry(&log));
-        files.for_each_at_once(unsynced.collect(), |(log, unsynced)| unsynced.sync(files, *log))
+        files.for_each_large(unsynced.collect(), |(log, unsynced)| unsynced.sync(files, *log))
     }
 }
 

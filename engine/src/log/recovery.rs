@@ -228,7 +228,7 @@ pub(crate) fn read_on(files: &Files, id: LogId, tail: &mut Tail) -> Result<()> {
             let size = segment.file.size().at(&segment.path)?;
             if size > byte {
                 // After a failed sync, the cache may hold pages that it calls clean and the disk never got.
-                segment.file.drop_from_cache();
+                segment.file.drop_from_cache(0..size);
             }
             let mut reader = SegmentReader::new(segment, byte..size.max(byte), before, SCAN_BYTES);
             while let Some((header, control)) = reader.next_entry()? {

@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::cache::MIN_UNCACHED_READ_BYTES;
 use super::segment::SegmentReader;
 use super::{Batch, Compacted, Entry, Header, Log, LogEnd, LogState, Segment, Store};
 use crate::{Error, LogId, Micros, Offset, Position, Result};
@@ -95,19 +94,7 @@ impl Store {
         };
         let (file, read_bytes) =
             (self.files.segment(log.id, segment.base)?, expected_bytes.clamp(MIN_READ_BYTES, MAX_READ_BYTES));
-        let (mut end, mut uncached) = (segment.bytes, None);
-        if let Span::Rows(offsets) = span
-            && expected_bytes as u64 >= MIN_UNCACHED_READ_BYTES
-            && log.is_uncached(segment)
-        {
-            // Whole entries, so that none is read twice.
-            let (_, last) =
-                seek(&|point| point.offset <= offsets.end && point.byte <= byte.saturating_add(*max_bytes as u64))?;
-            uncached = (last > byte).then(|| self.files.disk.read_uncached(&file.path, byte..last)).flatten();
-            end = if uncached.is_some() { last } else { end };
-        }
-        let mut reader =
-            SegmentReader::new(file, byte..end, position, read_bytes).starting_with(uncached.unwrap_or_default());
+        let mut reader = SegmentReader::new(file, byte..segment.bytes, position, read_bytes);
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while let Some(header) = reader.peek()? {
             let (is_wanted, is_last) = match span {
@@ -127,6 +114,7 @@ impl Store {
                 break;
             }
         }
+        self.uncache_behind(log, segment, byte..reader.byte());
         if entries.is_empty() { Err(reader.damaged("the file ends")) } else { Ok(entries) }
     }
 

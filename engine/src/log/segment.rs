@@ -27,9 +27,9 @@ impl SegmentReader {
         Self { segment, bytes, position, buffer: Bytes::new(), read_ahead }
     }
 
-    /// For a caller that has read the first bytes itself.
-    pub fn starting_with(self, buffer: Bytes) -> Self {
-        Self { buffer, ..self }
+    /// Where the next entry starts.
+    pub fn byte(&self) -> u64 {
+        self.bytes.start
     }
 
     pub fn damaged(&self, cause: &str) -> Error {

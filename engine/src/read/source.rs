@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::controller::Metadata;
-use crate::log::{Entry, Scan, Span};
+use crate::log::{Entry, Log, Scan, Span};
 use crate::rpc::{Request, Retries};
 use crate::{Engine, Error, LogId, Micros, NodeId, Result, SECOND};
 
@@ -18,10 +18,12 @@ const PATIENCE: Micros = 15 * SECOND;
 impl Engine {
     /// Reads this node's replica, off the caller's thread if that may take long.
     pub(crate) async fn scan_aside(self: &Arc<Self>, scan: Scan) -> Result<Vec<Entry>> {
-        let is_last =
-            |log: Arc<crate::log::Log>| log.state().end_offset <= scan.segment.offsets.end.saturating_add(FRESH_ROWS);
+        let is_fresh = |log: Arc<Log>| {
+            log.state().end_offset <= scan.segment.offsets.end.saturating_add(FRESH_ROWS)
+                && !log.is_uncached(&scan.segment)
+        };
         if matches!(&scan.span, Span::Rows(offsets) if offsets.start.saturating_add(FRESH_ROWS) >= scan.segment.offsets.end)
-            && self.store.find(scan.log).is_none_or(is_last)
+            && self.store.find(scan.log).is_none_or(is_fresh)
         {
             return self.scan_locally(&scan);
         }

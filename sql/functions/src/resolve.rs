@@ -205,7 +205,7 @@ pub fn resolve<'a>(
                 .error("could not determine polymorphic type because input has type unknown"));
         }
         1 => return Ok(candidates.swap_remove(0).resolved),
-        0 if is_missing_json(name, &types) => {
+        0 if is_json_path(name, &types) => {
             return Err(Error::unsupported(
                 name,
                 "Use the operators ->, #> and @>, or jsonb_each and jsonb_array_elements.",
@@ -222,12 +222,8 @@ pub fn resolve<'a>(
     Err(state.error(message).with_hint("You might need to add explicit type casts."))
 }
 
-/// Postgres's JSON path, and its ways from JSON to a record.
-fn is_missing_json(name: &str, types: &[Type]) -> bool {
-    let rest = name.strip_prefix("jsonb_").or_else(|| name.strip_prefix("json_")).unwrap_or_default();
-    let rest = rest.strip_suffix("_tz").or_else(|| rest.strip_suffix("set")).unwrap_or(rest);
-    let paths = ["path_exists", "path_match", "path_query", "path_query_array", "path_query_first"];
-    paths.contains(&rest)
-        || ["set_lax", "populate_record", "to_record"].contains(&rest)
+fn is_json_path(name: &str, types: &[Type]) -> bool {
+    let verb = name.strip_prefix("jsonb_path_").map(|verb| verb.strip_suffix("_tz").unwrap_or(verb));
+    matches!(verb, Some("exists" | "match" | "query" | "query_array" | "query_first"))
         || ["@?", "@@"].contains(&name) && types.first() == Some(&Scalar::Jsonb.into())
 }

@@ -13,10 +13,10 @@ use millrace_types::{Result, SqlState};
 use super::Verifier;
 use crate::catalog::{Catalog, Oid, SUPERUSER_NAME};
 use crate::database::Database;
-use crate::ddl::Work;
 use crate::dialect::{AccessDdl, Attribute, Ddl, Privileges, RoleChange, RoleName, RoleOption, Secret};
 use crate::query::Env;
 use crate::session::Identity;
+use crate::work::Work;
 
 const MAX_TRIES: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(50);

@@ -252,7 +252,7 @@ impl Work {
     }
 
     /// Fails if a row breaks a constraint that `new` has and `old` lacks.
-    pub(super) async fn check_rows(&mut self, env: &Env, old: &Topic, new: &Topic) -> Result<()> {
+    pub async fn check_rows(&mut self, env: &Env, old: &Topic, new: &Topic) -> Result<()> {
         for (sql, violation) in Draft::of(new).new_constraints(&env.catalog.full_name(new).quoted(), &old.schema) {
             let parsed = dialect::parse(&sql, env.context.max_nesting)?;
             let [Statement::Query(query)] = &parsed.statements[..] else {

@@ -50,7 +50,7 @@ fn columns_read(entry: &Topic) -> impl Iterator<Item = (Oid, usize)> {
 
 /// Other transactions may have dropped things, or made their dependents, since this one's statements ran. The
 /// controller checks the rest: that each entry has the others that it needs.
-pub(super) fn check_at_commit(catalog: &Catalog, edits: &Edits) -> Result<()> {
+pub fn check_at_commit(catalog: &Catalog, edits: &Edits) -> Result<()> {
     let has_public = catalog.namespace(PUBLIC).is_some();
     for entry in catalog.entries().filter(|entry| entry.is_relation()) {
         let is_lost = |(oid, slot): (Oid, usize)| {

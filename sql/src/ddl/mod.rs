@@ -26,33 +26,19 @@ mod views;
 
 use std::sync::Arc;
 
+pub use dependents::check_at_commit;
 pub use groups::group_arguments;
-use millrace_engine::controller::{self, Reservation, TopicConfig};
-use millrace_engine::txn::Acks;
+use millrace_engine::controller::{self, TopicConfig};
 use millrace_types::{Error, Result, SqlState};
-use rewrite::Rewrite;
+pub use rewrite::Rewrite;
 pub use temporary::Temporaries;
 
-use crate::catalog::{Catalog, Edits, Schema, Topic, options};
+use crate::catalog::{Catalog, Schema, Topic, options};
 use crate::dialect::{Ddl, Noun, SequenceOption};
 use crate::error::ToSql;
-use crate::groups::Acked;
-use crate::producers::Produced;
 use crate::query::Env;
 use crate::session::Severity;
-use crate::write::{Sent, Writes};
-
-/// All that a transaction has changed.
-pub struct Work {
-    pub writes: Writes,
-    pub edits: Edits,
-    /// Held until the transaction ends, so that a new topic's rows are not swept away before it commits.
-    pub reservations: Vec<Reservation>,
-    /// Set by the first write of a session that has a producer's name.
-    pub produced: Option<Produced>,
-    pub acked: Vec<Acked>,
-    rewrites: Vec<Rewrite>,
-}
+use crate::work::Work;
 
 /// Turns an error into a notice, under IF EXISTS or IF NOT EXISTS.
 fn skip_if(env: &Env, is_allowed: bool, error: Error) -> Result<()> {
@@ -69,11 +55,6 @@ fn notify(env: &Env, message: impl Into<String>) {
 }
 
 impl Work {
-    pub fn new(writes: Writes) -> Self {
-        let (edits, reservations, acked, rewrites) = Default::default();
-        Self { writes, edits, reservations, produced: None, acked, rewrites }
-    }
-
     /// Returns the command tag.
     pub async fn run(&mut self, env: Env, ddl: &Ddl) -> Result<String> {
         crate::access::ddl::check(&env, ddl)?;
@@ -117,7 +98,7 @@ impl Work {
     }
 
     /// `env` with what this transaction has changed so far.
-    fn edited(&self, env: &Env) -> Env {
+    pub fn edited(&self, env: &Env) -> Env {
         Env { catalog: Catalog { edits: self.edits.clone(), ..env.catalog.clone() }, ..env.clone() }
     }
 
@@ -157,45 +138,6 @@ impl Work {
         draft.stored = controller::Topic { name: draft.stored.name, config: draft.stored.config, ..Default::default() };
         self.edits.put(old.id, Some(old), None);
         self.add(env, draft).await
-    }
-
-    /// Commits everything, and returns the batches that RETURNING asked about. Never drop this future.
-    ///
-    /// A commit that adds a constraint keeps the topic's other commits out while it checks the rows once more. Those
-    /// that waited then see the constraint, and fail. It is boxed since each future on the way would hold a copy.
-    pub async fn commit(mut self: Box<Self>, env: &Env, acks: Acks) -> Result<Sent> {
-        if env.catalog.temporary.is_some() {
-            Box::pin(self.before_commit(env)).await?;
-        }
-        let Some(produced) = self.produced.take() else { return self.commit_checked(env, acks).await };
-        let commit = async {
-            produced.record(env, &mut self.writes).await?;
-            self.commit_checked(env, Acks::All).await
-        };
-        Box::pin(commit).await.map_err(|error| produced.producer.explain(error))
-    }
-
-    async fn commit_checked(mut self: Box<Self>, env: &Env, acks: Acks) -> Result<Sent> {
-        let committed = &env.catalog.committed;
-        let tightened = self.edits.topics().filter_map(|new| {
-            Some((committed.get(new.id).filter(|old| old.constraints < new.constraints)?.clone(), new.clone()))
-        });
-        let (tightened, mut changes): (Vec<_>, _) = (tightened.collect(), self.edits.changes());
-        self.writes.check_topics(committed, &self.edits)?;
-        if !changes.is_empty() {
-            dependents::check_at_commit(&self.edited(env).catalog, &self.edits)?;
-        }
-        self.rewrites.retain(|rewrite| rewrite.stands(&self.edits));
-        if !tightened.is_empty() || !self.rewrites.is_empty() {
-            Box::pin(self.writes.prepare(std::mem::take(&mut changes))).await?;
-        }
-        for rewrite in std::mem::take(&mut self.rewrites) {
-            Box::pin(self.finish_rewrite(env, &rewrite)).await?;
-        }
-        for (old, new) in &tightened {
-            Box::pin(self.check_rows(env, old, new)).await?;
-        }
-        self.writes.commit(changes, acks).await
     }
 }
 

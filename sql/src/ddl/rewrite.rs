@@ -15,7 +15,7 @@ use crate::dialect::{KeySpec, Name, select_from};
 use crate::query::{self, Env};
 use crate::write::{Conflict, Producer, Written};
 
-pub(super) struct Rewrite {
+pub struct Rewrite {
     /// As if it had been truncated where the copy ended.
     rest: Arc<Topic>,
     table: TopicId,
@@ -59,7 +59,7 @@ impl Work {
     }
 
     /// Once the commit is prepared.
-    pub(super) async fn finish_rewrite(&mut self, env: &Env, rewrite: &Rewrite) -> Result<()> {
+    pub async fn finish_rewrite(&mut self, env: &Env, rewrite: &Rewrite) -> Result<()> {
         let table =
             self.edited(env).catalog.get(rewrite.table).cloned().ok_or_else(|| query::changed(&rewrite.rest))?;
         self.copy(env, &rewrite.rest, &table).await

@@ -89,7 +89,7 @@ impl Work {
     }
 
     /// ON COMMIT is part of the transaction, so no read ever finds what it removes.
-    pub(super) async fn before_commit(&mut self, env: &Env) -> Result<()> {
+    pub async fn before_commit(&mut self, env: &Env) -> Result<()> {
         let dropped = self.edits.topics().filter(|table| table.schema.on_commit == Some(OnCommit::Drop));
         self.drop_all(env, dropped.cloned().collect())?;
         let env = self.edited(env);

@@ -34,6 +34,10 @@ impl Piece {
         self.rows.len() - self.offsets.len()
     }
 
+    fn bytes_left(&self) -> usize {
+        self.rows.iter().skip(self.first_index()).map(<[u8]>::len).sum()
+    }
+
     /// How many of its next rows fit these limits.
     pub fn fitting(&self, most: usize, mut most_bytes: usize) -> usize {
         let fits =
@@ -70,9 +74,8 @@ impl GroupCursor {
 
     /// Reads until `most` rows are ready, or all that there are.
     pub(super) async fn read_ahead(&mut self, env: &Env, most: usize) -> Result<Looked> {
-        let sizes = |piece: &Piece| {
-            (piece.offsets.len(), if piece.fault.is_some() { usize::MAX } else { piece.rows.byte_size() })
-        };
+        let sizes =
+            |piece: &Piece| (piece.offsets.len(), if piece.fault.is_some() { usize::MAX } else { piece.bytes_left() });
         let add =
             |(rows, bytes): (usize, usize), (more, wider): (usize, usize)| (rows + more, bytes.saturating_add(wider));
         let is_enough = |(rows, bytes)| rows >= most || bytes >= env.settings.fetch_max_bytes;
@@ -167,10 +170,7 @@ impl GroupCursor {
             rows.shows_tombstones = shape.shows_tombstones;
         }
         if direct.is_some() {
-            let offsets = match &chunk {
-                Chunk::Log(rows) => rows.rows().map(|(_, row)| row.offset).collect(),
-                Chunk::Arrow(_) => (start..end).filter(|offset| view.count(*offset..offset + 1) == 1).collect(),
-            };
+            let offsets = chunk.offsets(view, start..end).into();
             return Ok((Piece { partition, rows: chunk.into_rows(projection)?, offsets, end, fault: None }, None));
         }
         let mut rows = chunk.into_rows(projection)?;

@@ -21,9 +21,9 @@ pub struct Shape {
     pub columns: Arc<[Column]>,
     pub shows_tombstones: bool,
     /// Gives rows in their [`Layout`].
-    pub(super) projection: Projection,
+    pub(super) projection: Arc<Projection>,
     /// Gives them as the cursor does, if that takes no more than picking columns.
-    pub(super) direct: Option<Projection>,
+    pub(super) direct: Option<Arc<Projection>>,
     conditions: Conditions,
     /// None keeps that layout.
     list: Option<RowExprs>,
@@ -34,15 +34,14 @@ pub struct Shape {
 
 impl Shape {
     pub fn whole(env: &Env, topic: Arc<Topic>, shows_tombstones: bool) -> Self {
-        let laid_out = || Projection::new(topic.clone(), Layout(&topic).columns(), env.context.zone);
-        let (projection, direct) = (laid_out(), Some(laid_out()));
+        let projection = Arc::new(Projection::new(topic.clone(), Layout(&topic).columns(), env.context.zone));
         let (columns, conditions) = (projection.columns.as_slice().into(), Conditions(Vec::new()));
         Self {
             topic,
             columns,
             shows_tombstones,
+            direct: Some(projection.clone()),
             projection,
-            direct,
             conditions,
             list: None,
             needs: Vec::new(),
@@ -93,7 +92,7 @@ impl Shape {
         let picked = list.picked_fields().filter(|_| parts.is_empty());
         let references =
             picked.map(|indexes| indexes.iter().map(|index| whole.projection.references[*index]).collect());
-        let direct = references.map(|references| Projection::new(topic.clone(), references, env.context.zone));
+        let direct = references.map(|references| Projection::new(topic.clone(), references, env.context.zone).into());
         let (columns, needs) = (list.columns.clone(), bound.needs.clone());
         let shape = Self { columns, direct, conditions, list: Some(list), needs, ..whole };
         Ok(Some(Declared { shape, group: group.clone(), member: member.as_deref().cloned(), wait: at.wait.clone() }))

@@ -62,7 +62,7 @@ fn copy_rows(view: &View, segment: &Segment, offsets: Range<Offset>, writer: &mu
         let Some((first, last)) = rows.batches.first().zip(rows.batches.last()) else { continue };
         ends = Some((ends.map_or(first.header, |(first, _)| first), last.header));
         let plain_bytes = rows.batches.iter().map(|batch| batch.body.len() as u64).sum();
-        writer.write(&rows.to_arrow(&writer.projection)?, plain_bytes)?;
+        writer.write(&rows.to_passing_arrow(&writer.projection)?, plain_bytes)?;
     }
     let (first, last) = ends.ok_or_else(|| Error::internal("a segment has fewer rows than its log counts"))?;
     Ok(HistoryFile {

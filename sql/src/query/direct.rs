@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::Operator;
 use datafusion::sql::sqlparser::ast::*;
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use millrace_types::time::timestamp_to_unix;
 use millrace_types::{CastKind, Column, Result, Scalar, Type};
 
@@ -107,7 +107,10 @@ pub async fn run(env: &Env, writes: &mut Writes, query: &Query) -> Result<Option
     let read = OrderedRead::new(&sources[0], projection, direct.bounds, None, direct.limit)?;
     // On the queries' threads, one chunk is read while another is sent. A short read is not worth the hop.
     let (is_long, rows) = (read.is_long(), read.into_stream(Chunk::into_rows));
-    let rows = if is_long { env.database.queries.threads.stream(rows, ()) } else { rows.boxed() };
+    let threads = env.database.queries.threads.share();
+    // It begins when a row is asked for, so a cursor that is only declared holds none.
+    let rows =
+        if is_long { stream::once(async move { threads.stream(rows, ()) }).flatten().boxed() } else { rows.boxed() };
     let results = Results { columns: direct.columns.into(), rows };
     Ok(Some(match needs {
         Some(needs) => access::while_allowed(env, needs, results),

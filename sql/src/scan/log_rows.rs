@@ -93,9 +93,12 @@ impl LogRows {
     }
 
     pub fn to_arrow(&self, projection: &Projection) -> Result<RecordBatch> {
-        // Only a projection of every column is known to take about all the bytes.
-        let is_whole = projection.references.len() > projection.topic.schema.slots.len();
-        projection.arrow(self.rows(), self.row_count(), if is_whole { self.bytes() as usize } else { 0 })
+        projection.arrow(self.rows(), self.row_count(), 0)
+    }
+
+    /// The same with fewer copies, for all columns and a caller that does not keep the batch: it may have much spare room.
+    pub fn to_passing_arrow(&self, projection: &Projection) -> Result<RecordBatch> {
+        projection.arrow(self.rows(), self.row_count(), self.bytes() as usize)
     }
 
     pub fn to_tuples(&self, projection: &Projection) -> Result<Rows> {

@@ -5,6 +5,7 @@
 //! an ordered read takes the log wherever it can. A plain scan of a keyed topic takes its index instead.
 
 mod bounds;
+mod chunk;
 mod keyed;
 mod log_rows;
 mod ordered;
@@ -17,16 +18,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use bounds::{Bounds, offset_at};
-use datafusion::arrow::array::RecordBatch;
+pub use chunk::{Chunk, read_chunk};
 use datafusion::arrow::datatypes::SchemaRef;
 pub use keyed::{Located, keys_of};
 pub use log_rows::LogRows;
 use millrace_engine::Micros;
 use millrace_engine::read::View;
+use millrace_types::Column;
 use millrace_types::time::Zone;
-use millrace_types::tuple::Rows;
-use millrace_types::{Column, Result};
-pub use ordered::{OrderedRead, offset_is_gone, read_chunk, sleep_until};
+pub use ordered::{OrderedRead, offset_is_gone, sleep_until};
 pub use provider::TopicTable;
 pub use share::{Piece, Share, ShareExec, Shares, deal};
 
@@ -116,38 +116,5 @@ impl Projection {
     /// What a row that is older than the column reads as.
     fn missing(&self, column: ColumnRef) -> Option<&[u8]> {
         self.topic.schema.slots[column.slot()?].missing.as_deref()
-    }
-}
-
-/// Rows in the form that their tier gives them.
-pub enum Chunk {
-    Log(LogRows),
-    Arrow(RecordBatch),
-}
-
-impl Chunk {
-    /// Roughly: the rows of a batch in the log are taken to be of one size.
-    fn bytes(&self) -> u64 {
-        match self {
-            Self::Log(rows) => rows.bytes(),
-            Self::Arrow(batch) => {
-                let sizes = batch.columns().iter().flat_map(|column| column.to_data().get_slice_memory_size());
-                sizes.sum::<usize>() as u64
-            }
-        }
-    }
-
-    pub fn into_rows(self, projection: &Projection) -> Result<Rows> {
-        match self {
-            Self::Log(rows) => rows.to_tuples(projection),
-            Self::Arrow(batch) => columnar::to_rows(&batch, &projection.columns),
-        }
-    }
-
-    pub fn into_arrow(self, projection: &Projection) -> Result<RecordBatch> {
-        match self {
-            Self::Log(rows) => rows.to_arrow(projection),
-            Self::Arrow(batch) => Ok(batch),
-        }
     }
 }

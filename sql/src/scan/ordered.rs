@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
@@ -18,11 +18,10 @@ use millrace_types::time::Zone;
 use millrace_types::{Error, Result, SqlState};
 use tokio::time::Instant;
 
-use super::{Bounds, Chunk, LogRows, Projection, Source, Start, Wait, offset_at, parquet_rows};
+use super::{Bounds, Chunk, LogRows, Projection, Source, Start, Wait, offset_at, read_chunk};
 use crate::catalog::{ColumnRef, Topic};
 use crate::database::Database;
 use crate::error::ToSql;
-use crate::history::{Detail, History};
 use crate::session::Severity;
 
 const LONG_BYTES: u64 = 32 << 20;
@@ -297,40 +296,6 @@ impl OrderedRead {
         let slots = self.projection.references.iter().filter_map(|column| column.slot());
         self.projection.topic.as_now(&*self.database.committed()?, slots)
     }
-}
-
-/// The first rows of `offsets`, from whichever tier has them, and the offset after those. Where the log is compacted
-/// there may be more than `most_rows`.
-pub async fn read_chunk(
-    history: &Arc<History>,
-    view: &View,
-    projection: &Projection,
-    offsets: Range<Offset>,
-    most_rows: Option<u64>,
-) -> Result<(Chunk, Offset)> {
-    let (start, files, local) = (offsets.start, &view.state.history, view.state.local_offset());
-    let end = most_rows
-        .filter(|_| start >= view.state.compacted.offsets.end)
-        .map_or(offsets.end, |rows| view.offset_after(offsets, rows));
-    Ok(match files.get(files.partition_point(|file| file.offsets.end <= start)) {
-        _ if start >= local => {
-            let rows = LogRows::fetch(view, start..end).await?;
-            let next = rows.offsets.end;
-            (Chunk::Log(rows), next)
-        }
-        Some(file) if file.offsets.start <= start => {
-            let next = view
-                .offset_after(start..end.min(file.offsets.end), parquet_rows::rows_per_read(file, &Detail::of(file)?));
-            let rows = parquet_rows::row_numbers(view, file, start..next);
-            history.read_ahead(view, &projection.topic, &projection.references, start..next);
-            (Chunk::Arrow(parquet_rows::read(history, file, rows, projection).await?), next)
-        }
-        // Only aborted rows lie between files.
-        later => {
-            let next = later.map_or(local, |file| file.offsets.start).min(local).min(end);
-            (Chunk::Arrow(RecordBatch::new_empty(projection.schema())), next)
-        }
-    })
 }
 
 pub fn offset_is_gone(topic: &Topic, view: &View, offset: Offset) -> Error {

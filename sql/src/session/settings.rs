@@ -117,6 +117,7 @@ impl Settings {
                 return Err(Error::unsupported("producer as an option of the connection", "Run SET producer."));
             }
             (None, _) if !name.contains('.') => return Err(unrecognized(name)),
+            (Some(known @ Known { kind: Kind::Fixed, .. }), None) => Some(known.accept(known.default)?),
             (Some(known), Some(value)) => Some(known.accept(value)?),
             (None, Some(value)) => Some(value.to_owned()),
             (None, None) => Some(initial.given.get(name).cloned().unwrap_or_default()),

@@ -12,10 +12,10 @@ use super::memory::SAVEPOINT_BYTES;
 use super::settings::Limit;
 use super::{Charge, Session, SettingScopes, Severity};
 use crate::catalog::Edits;
-use crate::ddl::Work;
 use crate::dialect::{Modes, TransactionCommand};
 use crate::producers::Produced;
 use crate::query::Pinned;
+use crate::work::Work;
 use crate::write::{Mark, Sent, Writes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

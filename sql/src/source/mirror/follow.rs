@@ -13,11 +13,11 @@ use millrace_types::{Error, Result, SqlState};
 use super::groups::Carrier;
 use super::{contain, id_of, lineage};
 use crate::catalog::{Landing, Source, Topic};
-use crate::ddl::Work;
 use crate::duty::{self, Fault, Worker, is_conflict, outside};
 use crate::error::ToSql;
 use crate::query::Env;
 use crate::source::{WAIT, led};
+use crate::work::Work;
 
 pub(super) struct Follower {
     table: Arc<Topic>,

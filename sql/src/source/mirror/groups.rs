@@ -10,12 +10,12 @@ use millrace_engine::{LogId, Offset, TopicId};
 use millrace_types::{Result, SqlState};
 
 use crate::catalog::Topic;
-use crate::ddl::Work;
 use crate::dialect::GroupKind;
 use crate::duty;
 use crate::error::ToSql;
 use crate::groups::progress::{self, Progress};
 use crate::query::Env;
+use crate::work::Work;
 
 /// The offsets that each group's table was last given in each topic.
 #[derive(Default)]
