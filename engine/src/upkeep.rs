@@ -57,7 +57,7 @@ impl Engine {
             match garbage.is_empty() {
                 false => store.remove_garbage(garbage),
                 true if store.needs_checkpoint() => store.checkpoint().map(|()| Vec::new()),
-                true => store.sync_ahead().map(|()| Vec::new()),
+                true => store.write_back().map(|()| Vec::new()),
             }
         };
         let history = self.runtime.blocking(collect).await?;

@@ -22,9 +22,6 @@ pub(crate) const UNKNOWN_VERSION: &str = "its format version is unknown to this 
 const MAX_JOURNAL_BYTES: u64 = 48 << 20;
 const MAX_APPENDED_BYTES: u64 = 1 << 30;
 
-/// The journal's growth between two passes of upkeep that counts as a heavy load.
-const MAX_AHEAD_BYTES: u64 = 2 << 20;
-
 /// A small file: a magic number, a version, a checksum, and a body.
 pub(crate) fn seal(magic: &[u8; 8], body: &[u8]) -> Vec<u8> {
     [magic, &VERSION.to_be_bytes()[..], &crc32c(body).to_be_bytes(), body].concat()
@@ -105,33 +102,6 @@ impl Store {
     pub(crate) fn needs_checkpoint(&self) -> bool {
         let flusher = self.flusher.lock();
         flusher.journal.bytes > MAX_JOURNAL_BYTES || flusher.bytes_since_checkpoint > MAX_APPENDED_BYTES
-    }
-
-    /// Syncs one log's segments, the next in turn. A checkpoint that had all of them left to write would hold the
-    /// journal's syncs up behind it, and with them every commit. Under a heavy load it does nothing, since many
-    /// small syncs would cost more throughput than one large one.
-    pub(crate) fn sync_ahead(&self) -> Result<()> {
-        let (log, segments) = {
-            let flusher = &mut *self.flusher.lock();
-            let grown =
-                flusher.journal.bytes.abs_diff(std::mem::replace(&mut flusher.ahead_bytes, flusher.journal.bytes));
-            if grown > MAX_AHEAD_BYTES {
-                return self.check_running();
-            }
-            let later = flusher.unsynced.iter().find(|(log, _)| Some(**log) > flusher.synced_ahead);
-            let next = later
-                .or(flusher.unsynced.first_key_value())
-                .filter(|_| flusher.journal.sequence > flusher.ahead_sequence);
-            let Some((log, unsynced)) = next else { return self.check_running() };
-            (flusher.synced_ahead, flusher.ahead_sequence) = (Some(*log), flusher.journal.sequence);
-            (*log, unsynced.segments.clone())
-        };
-        // Held so that no checkpoint can succeed on a file whose error this sync has taken.
-        let _no_checkpoint = self.checkpointed_lap.lock();
-        for segment in segments.iter().flat_map(|base| self.files.segment(log, *base)) {
-            segment.file.sync().at(&segment.path).inspect_err(|error| self.fail(error))?;
-        }
-        Ok(())
     }
 
     /// Appends go on meanwhile, in the journal's next lap. A crash before the end leaves the old checkpoint, from

@@ -10,6 +10,7 @@ use super::Store;
 use super::append::{Flush, Pending};
 use super::files::Files;
 use super::journal::{Journal, Note};
+use super::writeback::Writeback;
 use crate::{Error, LogId, Position, Result};
 
 /// What a log has written since its files were last synced.
@@ -17,6 +18,8 @@ use crate::{Error, LogId, Position, Result};
 pub(super) struct Unsynced {
     pub segments: Vec<Position>,
     pub last_position: Position,
+    /// Of entries that skipped their flush, since the log was last written back.
+    pub skipped_bytes: u64,
     has_new_segment: bool,
     /// Some of it is not in the journal either. Journaling a later entry would leave a hole before it.
     has_unjournaled: bool,
@@ -39,11 +42,7 @@ pub(super) struct Flusher {
     pub journal: Journal,
     pub unsynced: BTreeMap<LogId, Unsynced>,
     pub bytes_since_checkpoint: u64,
-    /// The last log that was synced ahead of a checkpoint, and the journal's sequence then.
-    pub synced_ahead: Option<LogId>,
-    pub ahead_sequence: u64,
-    /// The journal's size at the last pass of upkeep.
-    pub ahead_bytes: u64,
+    pub writeback: Writeback,
 }
 
 impl Flusher {
@@ -54,6 +53,7 @@ impl Flusher {
                 unsynced.segments.push(entry.segment);
             }
             unsynced.last_position = entry.last_position;
+            unsynced.skipped_bytes += if entry.flush == Flush::Skip { entry.weight } else { 0 };
             unsynced.has_new_segment |= entry.byte == 0;
             unsynced.has_unjournaled |= entry.for_journal.is_none();
             self.bytes_since_checkpoint += entry.weight;

@@ -32,6 +32,7 @@ pub(crate) mod segment;
 mod state;
 mod store;
 mod tail;
+mod writeback;
 
 pub use agenda::{Chore, NEXT_PASS};
 pub(crate) use append::Flush;

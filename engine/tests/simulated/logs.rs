@@ -165,3 +165,29 @@ fn the_engines_own_logs_are_trimmed_and_still_recover() {
         assert_eq!(numbers(&reopened, log).await.unwrap(), Vec::from_iter(0..30));
     })
 }
+
+#[test]
+fn upkeep_writes_back_rows_that_skipped_their_flush() {
+    for (has_upkeep, kept) in [(false, 1), (true, 20)] {
+        simulate(0, 1, async |world| {
+            let disk = SimDisk::default();
+            let engine = open(&world, &disk).await.unwrap();
+            let topic = create(&engine, "t", TopicConfig { partitions: 4, ..TopicConfig::default() }).await.unwrap();
+            let logs = [0, 1, 2, 3].map(|partition| log(topic, partition));
+            for log in logs {
+                for number in 0..20 {
+                    // The first is flushed, so that the file's name is durable.
+                    let target = Target { fsync: number == 0, segment_bytes: 64 << 20, ..target(log) };
+                    produce_to(&engine, target, batch(number, LARGE)).await.unwrap();
+                }
+            }
+            if has_upkeep {
+                engine.upkeep().await.unwrap();
+            }
+            let reopened = open(&world, &disk.reboot(0)).await.unwrap();
+            for log in logs {
+                assert_eq!(numbers(&reopened, log).await.unwrap(), Vec::from_iter(0..kept));
+            }
+        })
+    }
+}
