@@ -60,6 +60,13 @@ impl DiskStore {
         Self { disk, root, health, directories: Arc::default() }
     }
 
+    /// Advises that these bytes of a file need not stay in the page cache.
+    pub fn uncache(&self, name: &str, bytes: std::ops::Range<u64>) {
+        if let Ok(file) = self.disk.open(&self.root.join(name)) {
+            file.drop_from_cache(bytes);
+        }
+    }
+
     /// Runs disk work on the file at `location`, and names the file in its error.
     fn at<T>(&self, location: &Path, work: impl FnOnce(&Self, &std::path::Path) -> std::io::Result<T>) -> Result<T> {
         let path = self.root.join(location.as_ref());

@@ -42,6 +42,8 @@ pub struct History {
     place: PathBuf,
     /// The store, if it is one.
     bucket: Option<bucket::Bucket>,
+    /// The store, if it is one.
+    disk_store: Option<disk_store::DiskStore>,
     health: Arc<health::Health>,
     cache: Option<Arc<cache::Cache>>,
     footers: reader::Footers,
@@ -60,11 +62,12 @@ impl History {
     /// With no location, as for a cluster that has no store, nothing is written. It asks nothing of the store yet.
     pub fn open(location: Option<HistoryLocation>) -> Result<Arc<Self>> {
         let (is_enabled, health) = (location.is_some(), Arc::<health::Health>::default());
-        let (mut bucket, mut cache) = (None, None);
+        let (mut bucket, mut disk_store, mut cache) = (None, None, None);
         let (store, place): (Arc<dyn ObjectStore>, PathBuf) = match location {
             None => (Arc::new(InMemory::new()), PathBuf::new()),
             Some(HistoryLocation::Directory { disk, directory }) => {
-                (Arc::new(disk_store::DiskStore::new(disk, directory.clone(), health.clone())), directory)
+                let store = disk_store.insert(disk_store::DiskStore::new(disk, directory.clone(), health.clone()));
+                (Arc::new(store.clone()), directory)
             }
             Some(HistoryLocation::Bucket(location)) => {
                 let bucket = bucket.insert(bucket::Bucket::open(&location, health.clone())?);
@@ -75,7 +78,19 @@ impl History {
             }
         };
         let (footers, replays, merges, removals) = Default::default();
-        Ok(Arc::new(Self { is_enabled, store, place, bucket, health, cache, footers, replays, merges, removals }))
+        Ok(Arc::new(Self {
+            is_enabled,
+            store,
+            place,
+            bucket,
+            disk_store,
+            health,
+            cache,
+            footers,
+            replays,
+            merges,
+            removals,
+        }))
     }
 
     /// A path or a URL that other programs can open.

@@ -27,11 +27,22 @@ use crate::error::{ToSql, external};
 
 const MAX_CACHED_FOOTERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const VERIFY_BYTES: u64 = 8 << 20;
+/// Smaller column chunks cost little to keep in the page cache, and are what aggregates read again and again.
+const MIN_UNCACHED_CHUNK_BYTES: u64 = 4 << 20;
 
 struct Footer {
     metadata: Arc<ParquetMetaData>,
     data_bytes: u64,
     checksums: Vec<u32>,
+}
+
+impl Footer {
+    /// The large column chunks whose last bytes are among `ranges`.
+    fn large_chunks_ending(&self, ranges: &[Range<u64>]) -> impl Iterator<Item = Range<u64>> {
+        let chunks = self.metadata.row_groups().iter().flat_map(|group| group.columns()).map(|it| it.byte_range());
+        let large = chunks.filter(|(_, bytes)| *bytes >= MIN_UNCACHED_CHUNK_BYTES);
+        large.map(|(start, bytes)| start..start + bytes).filter(|chunk| ranges.iter().any(|it| it.end == chunk.end))
+    }
 }
 
 pub(super) struct Footers(Mutex<LruCache<String, Arc<Footer>>>);
@@ -52,11 +63,17 @@ impl Footers {
 pub struct FileReader {
     history: Arc<History>,
     file: Arc<HistoryFile>,
+    is_replay: bool,
 }
 
 impl FileReader {
     pub fn new(history: Arc<History>, file: HistoryFile) -> Self {
-        Self { history, file: Arc::new(file) }
+        Self { history, file: Arc::new(file), is_replay: false }
+    }
+
+    /// For a read that passes each row once. It lets large column chunks go from the page cache behind it.
+    pub fn for_replay(history: Arc<History>, file: HistoryFile) -> Self {
+        Self { is_replay: true, ..Self::new(history, file) }
     }
 
     fn damaged(&self, byte: u64) -> Error {
@@ -130,6 +147,9 @@ impl FileReader {
             wrong.map(|(index, _)| index * BLOCK_BYTES)
         };
         let data = self.fetch(&spans, first_fault).await?;
+        if let Some(store) = self.history.disk_store.as_ref().filter(|_| self.is_replay) {
+            footer.large_chunks_ending(&ranges).for_each(|chunk| store.uncache(&self.file.name, chunk));
+        }
         let cut = |range: &Range<u64>| {
             let index = spans.partition_point(|span| span.start <= range.start) - 1;
             data[index].slice((range.start - spans[index].start) as usize..(range.end - spans[index].start) as usize)
@@ -191,5 +211,30 @@ impl History {
     /// Whether the last request failed for no fault of its file.
     pub fn is_down(&self) -> bool {
         self.health.is_down()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+    use datafusion::parquet::arrow::ArrowWriter;
+
+    use super::*;
+
+    #[test]
+    fn only_a_large_column_chunk_is_let_go_and_only_at_its_end() {
+        let narrow: ArrayRef = Arc::new(Int64Array::from_iter_values(0..5000));
+        let wide: ArrayRef = Arc::new(StringArray::from_iter_values((0..5000).map(|row| format!("{row:01000}"))));
+        let batch = RecordBatch::try_from_iter([("narrow", narrow), ("wide", wide)]).unwrap();
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+        writer.write(&batch).unwrap();
+        let footer = Footer { metadata: Arc::new(writer.close().unwrap()), data_bytes: 0, checksums: Vec::new() };
+        let [narrow, wide] = [0, 1].map(|column| {
+            let (start, bytes) = footer.metadata.row_group(0).column(column).byte_range();
+            start..start + bytes
+        });
+        let let_go = |payload: Range<u64>| Vec::from_iter(footer.large_chunks_ending(&[narrow.clone(), payload]));
+        assert!(let_go(wide.start..wide.end - 1).is_empty());
+        assert_eq!(let_go(wide.end - 1..wide.end), [wide]);
     }
 }

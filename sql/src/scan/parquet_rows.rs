@@ -45,7 +45,7 @@ pub fn selection(file: &HistoryFile, rows: Range<usize>) -> RowSelection {
 }
 
 async fn open(history: &Arc<History>, file: &HistoryFile) -> Result<ParquetRecordBatchStreamBuilder<FileReader>> {
-    ParquetRecordBatchStreamBuilder::new(FileReader::new(history.clone(), file.clone())).await.sql()
+    ParquetRecordBatchStreamBuilder::new(FileReader::for_replay(history.clone(), file.clone())).await.sql()
 }
 
 async fn read_columns(
