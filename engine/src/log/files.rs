@@ -78,6 +78,17 @@ impl Layout {
 pub(crate) struct SegmentFile {
     pub path: PathBuf,
     pub file: Arc<dyn File>,
+    has_failed_sync: Mutex<bool>,
+}
+
+impl SegmentFile {
+    /// The system tells only one sync that pages were lost. So syncs take turns, and none succeeds after one has failed.
+    pub fn sync(&self) -> Result<()> {
+        let mut has_failed = self.has_failed_sync.lock();
+        let result = if *has_failed { Err(std::io::Error::other("an earlier sync failed")) } else { self.file.sync() };
+        *has_failed = result.is_err();
+        result.at(&self.path)
+    }
 }
 
 pub(crate) struct Files {
@@ -107,7 +118,11 @@ impl Files {
         // Opened under the lock, and forgotten after its removal, so that no file stays cached once it is gone.
         let open = || {
             let path = self.layout.segment(log, base);
-            Ok(Arc::new(SegmentFile { file: self.disk.open(&path).at(&path)?, path }))
+            Ok(Arc::new(SegmentFile {
+                file: self.disk.open(&path).at(&path)?,
+                path,
+                has_failed_sync: Mutex::new(false),
+            }))
         };
         self.open.lock().try_get_or_insert((log, base), open).cloned()
     }
@@ -150,8 +165,7 @@ impl Files {
     }
 
     pub fn sync_segment(&self, log: LogId, base: Position) -> Result<()> {
-        let segment = self.segment(log, base)?;
-        segment.file.sync().at(&segment.path)
+        self.segment(log, base)?.sync()
     }
 
     pub fn sync_dir(&self, path: &Path) -> Result<()> {
@@ -235,5 +249,24 @@ impl Files {
             }
             result => result,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::SimDisk;
+
+    #[test]
+    fn a_segment_whose_sync_failed_is_never_called_synced() {
+        let (disk, log, base) = (SimDisk::default(), LogId::DECISIONS, Position(0));
+        let files = Files::new(Arc::new(disk.clone()), Path::new("/data"));
+        files.create_segment(log, base).unwrap().sync().unwrap();
+        for syncs_fail in [true, false] {
+            disk.set_syncs_fail(syncs_fail);
+            assert!(files.sync_segment(log, base).is_err());
+        }
+        files.remove_segment(log, base).unwrap();
+        files.create_segment(log, base).unwrap().sync().unwrap();
     }
 }

@@ -19,7 +19,9 @@ pub(super) struct Unsynced {
     pub segments: Vec<Position>,
     pub last_position: Position,
     /// Of entries that skipped their flush, since the log was last written back.
-    pub skipped_bytes: u64,
+    pub skipped_weight: u64,
+    /// The segments before it were written back whole.
+    pub written_back: Position,
     has_new_segment: bool,
     /// Some of it is not in the journal either. Journaling a later entry would leave a hole before it.
     has_unjournaled: bool,
@@ -53,7 +55,7 @@ impl Flusher {
                 unsynced.segments.push(entry.segment);
             }
             unsynced.last_position = entry.last_position;
-            unsynced.skipped_bytes += if entry.flush == Flush::Skip { entry.weight } else { 0 };
+            unsynced.skipped_weight += if entry.flush == Flush::Skip { entry.weight } else { 0 };
             unsynced.has_new_segment |= entry.byte == 0;
             unsynced.has_unjournaled |= entry.for_journal.is_none();
             self.bytes_since_checkpoint += entry.weight;
@@ -122,7 +124,9 @@ impl Store {
         if entries.iter().any(|entry| entry.flush != Flush::Skip) {
             self.syncs.observe(self.runtime.steady() - began);
         }
-        let result = result.inspect_err(|error| self.fail(error)).or_else(|_| self.check_running());
+        result.unwrap_or_else(|error| self.fail(&error));
+        // Even after a success, since a sync on another thread may have taken these files' error.
+        let result = self.check_running();
         match &result {
             Ok(()) => {
                 let ends: BTreeMap<LogId, &Pending> = entries.iter().map(|entry| (entry.log.id, entry)).collect();

@@ -6,13 +6,12 @@
 
 use super::Store;
 use super::flush::Flusher;
-use crate::error::AtPath;
 use crate::{LogId, Result};
 
 /// The journal's growth between two passes that counts as a heavy load.
 const HEAVY_JOURNAL_BYTES: u64 = 2 << 20;
-/// Fewer skipped bytes than this are not worth a sync.
-const MIN_SKIPPED_BYTES: u64 = 1 << 20;
+/// Less is not worth a sync: a megabyte, or a thousand small entries.
+const MIN_SKIPPED_WEIGHT: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Writeback {
@@ -45,17 +44,20 @@ impl Store {
             let flusher = &mut *self.flusher.lock();
             let next = flusher.next_in_turn();
             for (log, unsynced) in &mut flusher.unsynced {
-                if Some(*log) == next || unsynced.skipped_bytes >= MIN_SKIPPED_BYTES {
-                    unsynced.skipped_bytes = 0;
-                    due.extend(unsynced.segments.iter().map(|base| (*log, *base)));
+                if Some(*log) == next || unsynced.skipped_weight >= MIN_SKIPPED_WEIGHT {
+                    let newer = unsynced.segments.iter().filter(|base| **base >= unsynced.written_back);
+                    due.extend(newer.map(|base| (*log, *base)));
+                    unsynced.written_back = unsynced.segments.last().copied().unwrap_or_default();
+                    unsynced.skipped_weight = 0;
                 }
             }
         }
         for (log, base) in due {
             // Held so that no checkpoint can succeed on a file whose error this sync has taken.
             let _no_checkpoint = self.checkpointed_lap.lock();
+            self.check_running()?;
             if let Ok(segment) = self.files.segment(log, base) {
-                segment.file.sync().at(&segment.path).inspect_err(|error| self.fail(error))?;
+                segment.sync().inspect_err(|error| self.fail(error))?;
             }
         }
         self.check_running()

@@ -132,3 +132,18 @@ fn a_failed_sync_is_never_retried_and_called_a_success() {
         assert_eq!(numbers(&open(&world, &disk.reboot(0)).await.unwrap(), log).await.unwrap(), Vec::from_iter(0..ROWS));
     })
 }
+
+#[test]
+fn a_sync_that_fails_in_the_background_stops_writes_too() {
+    simulate(0, 1, async |world| {
+        let disk = SimDisk::default();
+        let (engine, log) = filled(&world, &disk).await;
+        for number in 100..120 {
+            produce_to(&engine, Target { fsync: false, ..target(log) }, batch(number, LARGE)).await.unwrap();
+        }
+        disk.set_syncs_fail(true);
+        assert!(engine.upkeep().await.is_err());
+        disk.set_syncs_fail(false);
+        assert!(matches!(produce(&engine, log, 120, 40).await, Err(Error::Stopped(_))));
+    })
+}
