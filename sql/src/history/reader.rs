@@ -71,9 +71,9 @@ impl FileReader {
         Self { history, file: Arc::new(file), is_replay: false }
     }
 
-    /// For a read that passes each row once. It lets large column chunks go from the page cache behind it.
-    pub fn for_replay(history: Arc<History>, file: HistoryFile) -> Self {
-        Self { is_replay: true, ..Self::new(history, file) }
+    /// A replay passes each row once, so it lets large column chunks go from the page cache behind it.
+    pub fn replaying(self, is_replay: bool) -> Self {
+        Self { is_replay, ..self }
     }
 
     fn damaged(&self, byte: u64) -> Error {

@@ -22,6 +22,8 @@ use crate::history::{Detail, FileReader, History, from_stored};
 
 const READ_BYTES: u64 = 4 << 20;
 const READ_ROWS: u64 = 16 << 10;
+/// A shorter read is a seek or a small fetch, and may well be followed by another of the same page.
+const MIN_REPLAY_BYTES: u64 = 256 << 10;
 
 /// How many of a file's rows make a chunk of a convenient size.
 pub fn rows_per_read(file: &HistoryFile, detail: &Detail) -> u64 {
@@ -42,10 +44,6 @@ pub fn selection(file: &HistoryFile, rows: Range<usize>) -> RowSelection {
         RowSelector::skip(file.rows as usize - rows.end),
     ]
     .into()
-}
-
-async fn open(history: &Arc<History>, file: &HistoryFile) -> Result<ParquetRecordBatchStreamBuilder<FileReader>> {
-    ParquetRecordBatchStreamBuilder::new(FileReader::for_replay(history.clone(), file.clone())).await.sql()
 }
 
 async fn read_columns(
@@ -75,7 +73,10 @@ pub async fn read(
     let names: Vec<_> =
         projection.references.iter().map(|column| detail.name_of(*column, &projection.topic.schema)).collect();
     let present: Vec<&str> = names.iter().flatten().map(String::as_str).collect();
-    let stored = read_columns(open(history, file).await?, &present, selection(file, rows.clone())).await?;
+    let is_replay = rows.len() as u64 * detail.plain_bytes / file.rows.max(1) >= MIN_REPLAY_BYTES;
+    let reader = FileReader::new(history.clone(), file.clone()).replaying(is_replay);
+    let builder = ParquetRecordBatchStreamBuilder::new(reader).await.sql()?;
+    let stored = read_columns(builder, &present, selection(file, rows.clone())).await?;
     let columns = names.iter().enumerate().map(|(index, name)| match name {
         Some(name) => cast(&from_stored(column(&stored, name)?), schema.field(index).data_type()).sql(),
         None => {
@@ -89,7 +90,7 @@ pub async fn read(
 
 /// The offset of the file's first row whose time is `timestamp` or later. The page index says which page has it.
 pub async fn offset_at(history: &Arc<History>, file: &HistoryFile, timestamp: Micros) -> Result<Offset> {
-    let builder = open(history, file).await?;
+    let builder = ParquetRecordBatchStreamBuilder::new(FileReader::new(history.clone(), file.clone())).await.sql()?;
     let (metadata, no_index) = (builder.metadata().clone(), || Error::internal("a history file has no page index"));
     let leaf = builder
         .parquet_schema()
